@@ -11,7 +11,7 @@ setup(
     package_data={"tokenloom": ["py.typed", "templates/*"]},
     entry_points={"console_scripts": ["tokenloom = tokenloom.cli:main"]},
     install_requires=[
-        "apache-beam[gcp]>=2.78,<2.79",  # pipelines/local.py builds on the runner's internals
+        "apache-beam[gcp]>=2.78,<2.79",  # pipelines/engine/local builds on the runner's internals
         "backports.zstd>=1.0; python_version < '3.14'",
         "boto3>=1.34",
         "click>=8.2",

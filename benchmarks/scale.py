@@ -11,17 +11,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest import mock
 
-from corpusio.manifest import Rows
+from corpusio.folders.manifest import Rows
 from corpusio.storage import Entry, gcs
-from pipelines.folder import check_apart
 from pipelines.inputs import Input, SliceRead
+from pipelines.ledger.documents import Job
+from pipelines.ledger.measure import Survey
 from pipelines.prepare import account
-from pipelines.prepare.documents import Job
 from pipelines.prepare.job import piece_tasks
-from pipelines.prepare.measure import Survey
 from pipelines.prepare.plan import make_feeds, make_plan, resolve
-from pipelines.prepare.write import Writing, plan_shards
-from pipelines.segments import SEGMENT_BYTES, Point, Segment
+from pipelines.shards.output_folder import check_apart
+from pipelines.shards.spools import SEGMENT_BYTES, Point, Segment
+from pipelines.shards.write import Writing, plan_shards
 from tokenloom.api import PREPARE
 
 BYTES_PER_TOKEN, TOKENS_PER_DOCUMENT = 4, 1000

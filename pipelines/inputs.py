@@ -8,16 +8,16 @@ from itertools import accumulate
 from msgspec import Struct
 
 from corpusio import storage
-from corpusio.counts import MAX_REJECTED_LISTED
-from corpusio.described import summary
 from corpusio.errors import InputError
-from corpusio.listing import list_source
-from corpusio.manifest import JOURNAL, MANIFEST, InputRecord, RejectedRow, Rows, SourceRecord
-from corpusio.pieces import plan_pieces
+from corpusio.folders.counts import MAX_REJECTED_LISTED
+from corpusio.folders.manifest import JOURNAL, MANIFEST, InputRecord, RejectedRow, Rows, SourceRecord
 from corpusio.readers import read_piece
-from corpusio.records import Batch, InputFile, Listing, Piece, Rejection, Slice
-from corpusio.source import Source
-from pipelines.runners.stage import advance
+from corpusio.sources.dataset_folders import summary
+from corpusio.sources.listing import list_source
+from corpusio.sources.pieces import plan_pieces
+from corpusio.sources.records import Batch, InputFile, Listing, Piece, Rejection, Slice
+from corpusio.sources.source import Source
+from pipelines.engine.stage import Task, advance
 
 TYPICAL_COMPRESSION = 3
 
@@ -42,6 +42,9 @@ class Input:
             log.info("%s: %s is validation, and is left out of training.", source.name, summary(sorted(taken)))
             listing = Listing([file for file in listing.files if file.label not in taken], listing.commit)
         return cls(source, listing, plan_pieces(source, listing.files) if listing.files else [])
+
+    def tasks(self, group: int) -> list[Task[Piece]]:
+        return [Task(group, number, piece.size, piece) for number, piece in enumerate(self.pieces)]
 
     @property
     def records(self) -> list[InputRecord]:

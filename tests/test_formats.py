@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from corpusio.folders.manifest import Layout, read_manifest
+from corpusio.folders.stream import IdReader
 from corpusio.formats import FORMATS
-from corpusio.manifest import Layout, read_manifest
-from corpusio.stream import IdReader
 from tests.helpers import ALL_FORMATS, manifest_of, write_jsonl
 
 TEXTS = ["a b c", "b", "c a"]

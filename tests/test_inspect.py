@@ -5,8 +5,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from corpusio import pieces, storage
-from corpusio.manifest import read_manifest
+from corpusio import storage
+from corpusio.folders.manifest import read_manifest
+from corpusio.sources import pieces
 from pipelines.inspect import lookup
 from pipelines.inspect.view import SplitView
 from tests.fixtures import BOS, EOS

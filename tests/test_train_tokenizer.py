@@ -10,8 +10,8 @@ import pytest
 from tokenizers import Tokenizer
 
 import tokenloom
-from corpusio import pieces
 from corpusio.errors import InputError
+from corpusio.sources import pieces
 from pipelines.train_tokenizer import job, sample
 from pipelines.train_tokenizer.excerpts import cut
 from pipelines.train_tokenizer.fit import fit

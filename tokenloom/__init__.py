@@ -3,9 +3,9 @@
 from tokenloom import _siblings  # noqa: F401 - must come first
 
 # isort: split
-from corpusio.counts import TokenCounts
 from corpusio.errors import TokenloomError, UsageError
-from corpusio.manifest import Counts
+from corpusio.folders.counts import TokenCounts
+from corpusio.folders.manifest import Counts
 from pipelines.results import Exported, Forecast, Perplexity, TrainedTokenizer, Verification
 from tokenloom.api import count, export, perplexity, prepare, recount, train_tokenizer, verify
 from tokenloom.loading import load

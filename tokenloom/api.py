@@ -4,16 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
-from corpusio.counts import TokenCounts
+from corpusio.folders.counts import TokenCounts
+from corpusio.settings import CountSettings, ExportSettings, PerplexitySettings, PrepareSettings, TrainTokenizerSettings
+from pipelines.execution import Execution
 from pipelines.results import Exported, Forecast, Perplexity, TrainedTokenizer, Verification
-from pipelines.settings import (
-    CountSettings,
-    Execution,
-    ExportSettings,
-    PerplexitySettings,
-    PrepareSettings,
-    TrainTokenizerSettings,
-)
 from tokenloom.configure import RUNNING, Signature, as_words, check_keys
 from tokenloom.terminal import reporting
 from tokenloom.values import convert, options_of
@@ -39,7 +33,7 @@ def on_folder(folder: Location, options: dict[str, Any], names: Sequence[str]) -
 
 def export(input: Input = None, output: Location | None = None, **options: Any) -> Exported:
     """Write every row of the input, once and in order, to JSONL shards with a manifest."""
-    from pipelines.export import export
+    from pipelines.export.job import export
 
     with reporting():
         return export(*EXPORT.configure({"path": input, "output": output, **options}))
@@ -47,7 +41,7 @@ def export(input: Input = None, output: Location | None = None, **options: Any) 
 
 def count(input: Input = None, output: Location | None = None, **options: Any) -> TokenCounts:
     """Count documents, bytes, characters, words and, given a `tokenizer`, tokens."""
-    from pipelines.count import count
+    from pipelines.count.job import count
 
     with reporting():
         return count(*COUNT.configure({"path": input, "output": output, **options}))[0]
@@ -55,7 +49,7 @@ def count(input: Input = None, output: Location | None = None, **options: Any) -
 
 def recount(folder: Location, **options: Any) -> TokenCounts:
     """Repeat the count saved in a folder, reading only the files that are new or changed."""
-    from pipelines.count import recount
+    from pipelines.count.job import recount
 
     with reporting():
         return recount(on_folder(folder, options, ("full", *RUNNING)))[0]
@@ -73,7 +67,7 @@ def prepare(
     input: Input = None, output: Location | None = None, *, dry_run: bool | None = None, **options: Any
 ) -> TokenCounts | Forecast:
     """Select, shuffle, chunk and tokenize the input, and write it in each `format`."""
-    from pipelines.prepare.forecast import forecast
+    from pipelines.prepare.dry_run import forecast
     from pipelines.prepare.job import prepare
 
     with reporting():
@@ -83,7 +77,7 @@ def prepare(
 
 def verify(folder: Location, **options: Any) -> Verification:
     """Check an exported or prepared folder. Faults are returned, not raised: look at `ok`."""
-    from pipelines.verify import verify
+    from pipelines.verify.job import verify
 
     with reporting():
         return verify(on_folder(folder, options, RUNNING))

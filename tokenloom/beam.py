@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pipelines.settings import Reading
+from corpusio.settings import Reading
 from tokenloom.api import Input
 from tokenloom.configure import Signature
 from transforms.ptransforms import Chunk, Count, Document, ReadSources, Segment, Tokenize

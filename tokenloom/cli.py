@@ -10,7 +10,7 @@ from typing import NoReturn
 import click
 
 from corpusio.errors import TokenloomError, UsageError
-from pipelines import importing
+from pipelines.engine import beam_import
 from tokenloom import commands
 from tokenloom.terminal import printable, reporting
 
@@ -48,7 +48,7 @@ def run(arguments: list[str] | None = None) -> int:
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115 - if it is closed, print would use stdout
-    importing.own_process = True
+    beam_import.own_process = True
     code = run()
     if code == 130:  # an interrupted runner's threads would hold up the exit
         sys.stderr.flush()

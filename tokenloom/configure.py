@@ -9,8 +9,9 @@ from typing import Any, Generic, TypeVar
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.source import Source
-from pipelines.settings import JOB_SETTINGS, CountSettings, Execution, MixSource, PrepareSettings, Reading
+from corpusio.settings import JOB_SETTINGS, CountSettings, MixSource, PrepareSettings, Reading
+from corpusio.sources.source import Source
+from pipelines.execution import Execution
 from tokenloom.values import Option, convert, options_of
 
 S = TypeVar("S", bound=Reading)

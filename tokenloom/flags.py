@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from corpusio.errors import UsageError
-from pipelines.settings import Execution
+from pipelines.execution import Execution
 from tokenloom.api import on_folder
 from tokenloom.configure import S, Signature
 from tokenloom.values import Option, options_of
@@ -56,7 +56,7 @@ def _split(words: Iterable[str], context: click.Context) -> tuple[list[str], lis
         return words, []
     import difflib
 
-    from pipelines.runners.options import parse
+    from pipelines.engine.beam_options import parse
 
     arguments = parse(words)[1]
     for word in arguments:
@@ -76,7 +76,7 @@ def _split(words: Iterable[str], context: click.Context) -> tuple[list[str], lis
 
 
 def _awaits_value(beam_options: list[str], word: str) -> bool:
-    from pipelines.runners.options import parse
+    from pipelines.engine.beam_options import parse
 
     return not parse([*beam_options, word])[1]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.manifest import read_manifest
+from corpusio.folders.manifest import read_manifest
 
 if TYPE_CHECKING:
     import datasets

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from corpusio.manifest import Counts, RejectedRow, Rows, to_json
+from corpusio.folders.manifest import Counts, RejectedRow, Rows, to_json
 from tokenloom.terminal import printable
 
 UNITS = Counts.__struct_fields__

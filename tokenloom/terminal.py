@@ -69,7 +69,7 @@ def _lines(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show a job's progress and, unless the caller has set up the `tokenloom` logger, its notices."""
-    from pipelines.progress import METER
+    from pipelines.engine.progress import METER
 
     logger, handler = logging.getLogger("tokenloom"), _Notices()
     before = logger.level, logger.propagate

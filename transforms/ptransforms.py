@@ -10,12 +10,12 @@ from typing import Any
 import apache_beam as beam
 
 from corpusio.errors import UsageError
-from corpusio.listing import list_source
-from corpusio.manifest import Counts
-from corpusio.pieces import plan_pieces
+from corpusio.folders.manifest import Counts
 from corpusio.readers import read_piece
-from corpusio.records import Piece
-from corpusio.source import Source
+from corpusio.sources.listing import list_source
+from corpusio.sources.pieces import plan_pieces
+from corpusio.sources.records import Piece
+from corpusio.sources.source import Source
 from tokenizer.encode import get_encoder
 from tokenizer.load import load_tokenizer
 from tokenizer.spec import TokenizerSpec

@@ -1,5 +1,6 @@
 """The output formats. A new one is a module here and a line in this table."""
 
+from corpusio.folders.manifest import Manifest, Shard
 from corpusio.formats.base import Format
 from corpusio.formats.datatrove import Datatrove
 from corpusio.formats.jsonl import Jsonl
@@ -7,7 +8,6 @@ from corpusio.formats.litdata import LitData
 from corpusio.formats.llmc import Llmc
 from corpusio.formats.megatron import Megatron
 from corpusio.formats.parquet import Parquet
-from corpusio.manifest import Manifest, Shard
 
 FORMATS: dict[str, Format] = {
     each.name: each

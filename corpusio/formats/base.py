@@ -11,7 +11,7 @@ import numpy as np
 
 from corpusio import storage
 from corpusio.errors import InputError
-from corpusio.manifest import Layout, Manifest, Shard
+from corpusio.folders.manifest import Layout, Manifest, Shard
 from corpusio.storage import Written
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Content(Protocol):
     """A shard's examples, as often as a format cares to read them."""
 
     def batches(self, *columns: str) -> Iterator["pa.RecordBatch"]:
-        """Columns of corpusio.index.SCHEMA, and `ids`, `text`, `exact`, `id` and `language`."""
+        """Columns of corpusio.folders.index.SCHEMA, and `ids`, `text`, `exact`, `id` and `language`."""
 
     def lengths(self) -> np.ndarray:
         """Each example's tokens."""

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from corpusio import storage
 from corpusio.compression import compress
+from corpusio.folders.manifest import Layout, Manifest, Shard, to_json
 from corpusio.formats.base import Content, DamagedFile, Format
-from corpusio.manifest import Layout, Manifest, Shard, to_json
 from corpusio.storage import Written
 
 _VALIDATION_KEYS = ("validation_units", "validation_path", "validation_split")

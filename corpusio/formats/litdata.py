@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 import xxhash
 
+from corpusio.folders.manifest import Layout, Manifest, Shard, to_json
 from corpusio.formats.base import Content, Format, expect_start, read_raw, running_totals, write_blocks
-from corpusio.manifest import Layout, Manifest, Shard, to_json
 from corpusio.storage import Written
 
 _DATA_FORMATS = {"<u2": "no_header_tensor:20", "<u4": "no_header_tensor:16"}  # torch's uint16 and int32

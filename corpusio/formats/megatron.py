@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from corpusio.folders.manifest import Layout, Manifest, Shard
 from corpusio.formats.base import Content, Format, expect_start, read_raw, running_totals, write_blocks
-from corpusio.manifest import Layout, Manifest, Shard
 from corpusio.storage import Written
 
 _DTYPE_CODES = {"<u2": 8, "<u4": 4}  # it has no uint32, but every id fits int32, which has the same bytes

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from corpusio.folders.manifest import Layout, Shard
 from corpusio.formats.base import Content, DamagedFile, Format
-from corpusio.manifest import Layout, Shard
+from corpusio.parquet_files import read_parquet, write_parquet
 from corpusio.storage import Written
-from corpusio.tables import read_parquet, write_parquet
 
 
 class Parquet(Format):

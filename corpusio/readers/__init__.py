@@ -7,13 +7,13 @@ from typing import Protocol, cast
 
 from corpusio.errors import InputError, UsageError
 from corpusio.readers import wikitext
-from corpusio.readers.chunks import BadRow, Chunk
 from corpusio.readers.decoding import lines_before
-from corpusio.readers.documents import Documents, extract
 from corpusio.readers.fields import Fields
 from corpusio.readers.opening import Opener
-from corpusio.records import Batch, InputFile, Piece, Rejection, Slice
-from corpusio.source import Source
+from corpusio.readers.raw_rows import BadRow, RawRows
+from corpusio.readers.text_rows import TextRows, extract
+from corpusio.sources.records import Batch, InputFile, Piece, Rejection, Slice
+from corpusio.sources.source import Source
 
 # Each kind of file: its module, and what its positions count.
 KINDS = {
@@ -34,7 +34,7 @@ class Reader(Protocol):
     def most_parts(self, source: Source, file: InputFile) -> int:
         """Into how many slices the file can usefully be cut."""
 
-    def read(self, source: Source, part: Slice, opener: Opener, all_columns: bool) -> Generator[Chunk, None, None]:
+    def read(self, source: Source, part: Slice, opener: Opener, all_columns: bool) -> Generator[RawRows, None, None]:
         """The slice's records, in order. Without `all_columns`, fields that the source does not name may be absent."""
 
 
@@ -97,25 +97,25 @@ def read_piece(source: Source, piece: Piece, *, keep_rows: bool = False) -> Iter
             if room is not None and (room := room - len(run.texts)) <= 0:
                 break
     for part in piece.slices[piece.slices.index(reached) + 1 :] if reached else ():
-        yield _batch(source, fields, extract(source, fields, part, Chunk([], [], 0)), None, keep_rows)
+        yield _batch(source, fields, extract(source, fields, part, RawRows([], [], 0)), None, keep_rows)
 
 
-def _documents(source: Source, piece: Piece, opener: Opener, all_columns: bool) -> Generator[Documents, None, None]:
+def _documents(source: Source, piece: Piece, opener: Opener, all_columns: bool) -> Generator[TextRows, None, None]:
     fields = Fields(source)
     for part in piece.slices:
         _check_cutting(source, part.file.kind, part.file.label)
-        chunk = None
-        with closing(_reader(part.file).read(source, part, opener, all_columns)) as chunks:
-            for chunk in chunks:
-                yield extract(source, fields, part, chunk)
-        if chunk is None:
-            yield extract(source, fields, part, Chunk([], [], 0))
+        raw = None
+        with closing(_reader(part.file).read(source, part, opener, all_columns)) as runs:
+            for raw in runs:
+                yield extract(source, fields, part, raw)
+        if raw is None:
+            yield extract(source, fields, part, RawRows([], [], 0))
 
 
-def _batch(source: Source, fields: Fields, run: Documents, room: int | None, keep_rows: bool) -> Batch:
+def _batch(source: Source, fields: Fields, run: TextRows, room: int | None, keep_rows: bool) -> Batch:
     """Settle the first `room` rows of a run, or all of them: stop at the bad ones or list them."""
-    chunk = run.chunk
-    batch = Batch(run.slice, run.texts[:room], chunk.lines[:room], chunk.last_line, chunk.start)
+    raw = run.raw
+    batch = Batch(run.slice, run.texts[:room], raw.lines[:room], raw.last_line, raw.start)
     if len(batch.texts) < len(run.texts):
         batch.last_line = batch.lines[-1] if batch.lines else 0
     good: range | list[int] = range(len(batch.texts))
@@ -126,15 +126,15 @@ def _batch(source: Source, fields: Fields, run: Documents, room: int | None, kee
                     raise _failure(run, line, text)
                 batch.rejected.append(Rejection(line, text.reason))
         good = [index for index in good if not isinstance(run.texts[index], BadRow)]
-        batch.texts, batch.lines = [run.texts[index] for index in good], [chunk.lines[index] for index in good]
+        batch.texts, batch.lines = [run.texts[index] for index in good], [raw.lines[index] for index in good]
     if run.ids is not None:
         batch.ids = [run.ids[index] for index in good]
     if cleaned := source.strip_headings or source.detokenize:
         batch.texts = [wikitext.clean(source, text) for text in batch.texts]
-    if keep_rows and chunk.verbatim and fields.keeps_rows and not cleaned:
-        batch.rows = [_one_line(chunk.verbatim[index]) for index in good]
+    if keep_rows and raw.verbatim and fields.keeps_rows and not cleaned:
+        batch.rows = [_one_line(raw.verbatim[index]) for index in good]
     elif keep_rows:
-        batch.rows = [fields.exported(chunk.records[at], text) for at, text in zip(good, batch.texts, strict=True)]
+        batch.rows = [fields.exported(raw.records[at], text) for at, text in zip(good, batch.texts, strict=True)]
     return batch
 
 
@@ -143,7 +143,7 @@ def _one_line(line: bytes) -> bytes:
     return line if line.endswith(b"}\n") and b"\r" not in line else line.replace(b"\r", b"").strip() + b"\n"
 
 
-def _failure(run: Documents, line: int, bad: BadRow) -> InputError:
+def _failure(run: TextRows, line: int, bad: BadRow) -> InputError:
     file = run.slice.file
-    place = f"{file.label}, {KINDS[file.kind][1]} {lines_before(file, run.chunk.start) + line}"
+    place = f"{file.label}, {KINDS[file.kind][1]} {lines_before(file, run.raw.start) + line}"
     return InputError(f"{place}: {bad.reason}" + ("" if bad.fatal else " To leave out such rows: --on-bad-row skip."))

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from corpusio import storage
-from corpusio.readers.chunks import Chunk
 from corpusio.readers.opening import Opener, is_plain
-from corpusio.readers.tables import explained, rows_between, to_chunks, wanted_columns
-from corpusio.records import InputFile, Slice
-from corpusio.source import Source
+from corpusio.readers.raw_rows import RawRows
+from corpusio.readers.tables import explained, rows_between, to_raw_rows, wanted_columns
+from corpusio.sources.records import InputFile, Slice
+from corpusio.sources.source import Source
 
 
 def most_parts(source: Source, file: InputFile) -> int:
@@ -17,7 +17,7 @@ def most_parts(source: Source, file: InputFile) -> int:
     return 16 if is_plain(file) and storage.is_local(file.entry.url) else 1
 
 
-def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[Chunk]:
+def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
     import pyarrow as pa
 
     with opener.seekable(part.file) as stream, explained(part.file, "Arrow", head := stream.read(64)):
@@ -30,7 +30,7 @@ def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iter
             columns = wanted_columns(source, part.file, batch.schema.names, all_columns)
             batch = batch if columns is None else batch.select(columns)
             batch.validate(full=True)  # Arrow trusts the offsets in a file, and damaged ones would crash it
-            yield from to_chunks(batch, before)
+            yield from to_raw_rows(batch, before)
 
 
 def _batches(data: Any, head: bytes) -> Iterator[Any]:

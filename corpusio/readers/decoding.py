@@ -12,8 +12,8 @@ from corpusio import storage
 from corpusio.compression import BLOCK
 from corpusio.errors import InputError
 from corpusio.readers.opening import Opener, is_plain, peek
-from corpusio.records import MAX_BATCH_ROWS, InputFile, Slice
-from corpusio.source import Source
+from corpusio.sources.records import MAX_BATCH_ROWS, InputFile, Slice
+from corpusio.sources.source import Source
 
 LINE_END = re.compile(rb"\n")
 _HEAD = 1024

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from corpusio.errors import UsageError
-from corpusio.readers.chunks import BadRow
-from corpusio.source import Source
+from corpusio.readers.raw_rows import BadRow
+from corpusio.sources.source import Source
 
 _MISSING: Any = object()
 _KINDS = {bool: "true or false", list: "a list", dict: "an object"}

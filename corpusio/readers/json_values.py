@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from corpusio.readers.chunks import BadRow
+from corpusio.readers.raw_rows import BadRow
 
 MAX_DEPTH = 200
 

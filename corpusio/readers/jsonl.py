@@ -6,30 +6,30 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from corpusio.readers.chunks import BadRow, Chunk, too_large, undecodable
 from corpusio.readers.decoding import can_seek, is_too_long, open_text, split_lines
 from corpusio.readers.json_values import FAST, LENIENT, any_too_deep, as_record, too_deep
 from corpusio.readers.opening import Opener
-from corpusio.records import InputFile, Slice
-from corpusio.source import Source
+from corpusio.readers.raw_rows import BadRow, RawRows, too_large, undecodable
+from corpusio.sources.records import InputFile, Slice
+from corpusio.sources.source import Source
 
 
 def most_parts(source: Source, file: InputFile) -> int:
     return sys.maxsize if can_seek(source, file) else 1
 
 
-def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[Chunk]:
+def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
     with open_text(source, part, opener) as (start, blocks):
         yield from parse(source, blocks, start)
 
 
-def parse(source: Source, blocks: Iterator[bytes], start: int) -> Iterator[Chunk]:
+def parse(source: Source, blocks: Iterator[bytes], start: int) -> Iterator[RawRows]:
     done = 0
     for lines in split_lines(blocks, source.max_document_size):
         numbers = range(done + 1, done + len(lines) + 1)
         done += len(lines)
         if (records := _all_good(source, lines)) is not None:
-            yield Chunk(records, numbers, done, start, lines)
+            yield RawRows(records, numbers, done, start, lines)
             continue
         records, kept, verbatim = [], [], []
         for number, line in zip(numbers, lines, strict=True):
@@ -42,9 +42,9 @@ def parse(source: Source, blocks: Iterator[bytes], start: int) -> Iterator[Chunk
                 continue
             kept.append(number)
             verbatim.append(bare)
-        yield Chunk(records, kept, done, start, verbatim)
+        yield RawRows(records, kept, done, start, verbatim)
     if not done:
-        yield Chunk([], [], 0, start)
+        yield RawRows([], [], 0, start)
 
 
 def _all_good(source: Source, lines: list[bytes]) -> list[Any] | None:

@@ -10,7 +10,7 @@ from typing import IO
 from corpusio import storage
 from corpusio.compression import decompress
 from corpusio.errors import InputError, StorageError
-from corpusio.records import InputFile
+from corpusio.sources.records import InputFile
 from corpusio.storage import Entry
 
 

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Iterator
 
 from corpusio.compression import BLOCK
-from corpusio.readers.chunks import Chunk
 from corpusio.readers.opening import Opener, is_plain
-from corpusio.readers.tables import explained, rows_between, to_chunks, wanted_columns
-from corpusio.records import InputFile, Slice
-from corpusio.source import Source
+from corpusio.readers.raw_rows import RawRows
+from corpusio.readers.tables import explained, rows_between, to_raw_rows, wanted_columns
+from corpusio.sources.records import InputFile, Slice
+from corpusio.sources.source import Source
 
 # A dictionary can hide how large the rows are, so few are decoded at once whatever the footer says.
 _MOST_ROWS = 2048
@@ -18,7 +18,7 @@ def most_parts(source: Source, file: InputFile) -> int:
     return sys.maxsize if is_plain(file) else 1
 
 
-def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[Chunk]:
+def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
     import pyarrow.parquet as pq
 
     with opener.seekable(part.file) as stream, explained(part.file, "Parquet", stream.read(64)):
@@ -35,7 +35,7 @@ def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iter
                 missing = len(rows)
                 for before, batch in rows_between(batches, first, rows.start, rows.stop):
                     missing -= len(batch)
-                    yield from to_chunks(batch, before)
+                    yield from to_raw_rows(batch, before)
                 if missing:
                     raise ValueError(f"row group {index} has fewer rows than the footer says")
             first += group.num_rows

@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 
-from corpusio.readers.chunks import Chunk
 from corpusio.readers.opening import Opener
-from corpusio.readers.tables import to_chunks, wanted_columns
-from corpusio.records import InputFile, Slice
-from corpusio.source import Source
+from corpusio.readers.raw_rows import RawRows
+from corpusio.readers.tables import to_raw_rows, wanted_columns
+from corpusio.sources.records import InputFile, Slice
+from corpusio.sources.source import Source
 
 
 def most_parts(source: Source, file: InputFile) -> int:
     return 1
 
 
-def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[Chunk]:
-    from corpusio.hub import stream_rows
+def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
+    from corpusio.sources.hub import stream_rows
 
     before = 0
     for table in filter(len, stream_rows(source, part.file)):
         columns = wanted_columns(source, part.file, table.schema.names, all_columns)
-        yield from to_chunks(table if columns is None else table.select(columns), before)
+        yield from to_raw_rows(table if columns is None else table.select(columns), before)
         before += len(table)

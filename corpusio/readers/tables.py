@@ -9,10 +9,10 @@ import msgspec
 
 from corpusio.compression import BLOCK
 from corpusio.errors import InputError
-from corpusio.readers.chunks import BadRow, Chunk
 from corpusio.readers.fields import Fields, distinct
-from corpusio.records import MAX_BATCH_ROWS, InputFile
-from corpusio.source import Source
+from corpusio.readers.raw_rows import BadRow, RawRows
+from corpusio.sources.records import MAX_BATCH_ROWS, InputFile
+from corpusio.sources.source import Source
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _NOT_FINITE = {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}
@@ -63,15 +63,15 @@ def rows_between(tables: Iterable[Any], first: int, start: int, stop: int) -> It
             return
 
 
-def to_chunks(table: Any, before: int) -> Iterator[Chunk]:
+def to_raw_rows(table: Any, before: int) -> Iterator[RawRows]:
     """A table or record batch that has `before` rows of its file before it."""
     count = len(table)
     if count > MAX_BATCH_ROWS or (count > 1 and table.nbytes > 2 * BLOCK + _shared_bytes(table)):
-        yield from to_chunks(table.slice(0, count // 2), before)
-        yield from to_chunks(table.slice(count // 2), before + count // 2)
+        yield from to_raw_rows(table.slice(0, count // 2), before)
+        yield from to_raw_rows(table.slice(count // 2), before + count // 2)
     elif count:
         records = _objects(table.schema.names, table.columns, count)
-        yield Chunk(records, range(before + 1, before + count + 1), before + count)
+        yield RawRows(records, range(before + 1, before + count + 1), before + count)
 
 
 def _shared_bytes(table: Any) -> int:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from corpusio.readers.chunks import BadRow, Chunk, too_large
-from corpusio.readers.documents import Documents
-from corpusio.records import Slice
-from corpusio.source import Source
+from corpusio.readers.raw_rows import BadRow, RawRows, too_large
+from corpusio.readers.text_rows import TextRows
+from corpusio.sources.records import Slice
+from corpusio.sources.source import Source
 
 _BLANK = " \n"  # as the raw files spell the line that the Hub's rows give as ""
 _DETOKENIZE = [
@@ -52,17 +52,17 @@ def clean(source: Source, text: str) -> str:
 
 @dataclass
 class _Held:
-    """Stands for a chunk of lines until every article that begins in it has ended."""
+    """Stands for a run of lines until every article that begins in it has ended."""
 
     slice: Slice
     last_line: int
     found: list[tuple[int, Any]] = field(default_factory=list)  # articles and BadRows, by line
 
-    def release(self) -> Documents:
+    def release(self) -> TextRows:
         self.found.sort(key=lambda entry: entry[0])
         texts = [text for _, text in self.found]
-        chunk = Chunk([{"text": text} for text in texts], [line for line, _ in self.found], self.last_line)
-        return Documents(self.slice, chunk, texts)
+        raw = RawRows([{"text": text} for text in texts], [line for line, _ in self.found], self.last_line)
+        return TextRows(self.slice, raw, texts)
 
 
 class _Article:
@@ -98,25 +98,25 @@ class _Article:
         return self.size > limit and self._title is None
 
 
-def articles(source: Source, runs: Iterable[Documents]) -> Iterator[Documents]:
+def articles(source: Source, runs: Iterable[TextRows]) -> Iterator[TextRows]:
     """Join lines into articles, each placed where it begins. One ends with a text file, but not with a file of rows."""
     held: deque[_Held] = deque()
     article = _Article()
     previous: Slice | None = None
     for run in runs:
-        raw = run.slice.file.kind == "text"
-        if previous and previous != run.slice and (raw or previous.file.kind == "text"):
+        plain = run.slice.file.kind == "text"
+        if previous and previous != run.slice and (plain or previous.file.kind == "text"):
             article.end()
         previous = run.slice
-        held.append(home := _Held(run.slice, run.chunk.last_line))
-        for number, text in zip(run.chunk.lines, run.texts, strict=True):
+        held.append(home := _Held(run.slice, run.raw.last_line))
+        for number, text in zip(run.raw.lines, run.texts, strict=True):
             if isinstance(text, BadRow):
                 home.found.append((number, text))
                 if text.fatal or source.on_bad_row == "fail":
                     break
                 continue
-            for line in [text] if raw else _lines(text or _BLANK):
-                article.add(home, number, line if raw or line.endswith("\n") else line + "\n")
+            for line in [text] if plain else _lines(text or _BLANK):
+                article.add(home, number, line if plain or line.endswith("\n") else line + "\n")
             if article.home and article.is_over(source.max_document_size):
                 article.home.found.append((article.number, too_large(source)))
                 break

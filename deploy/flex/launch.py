@@ -21,7 +21,7 @@ _ONE_MACHINE = ["--num_workers=1", "--max_num_workers=1", "--machine_type=n2-sta
 def drive(_: bytes, words: list[str], secret: str | None) -> None:
     """Safe to retry, as Dataflow does up to four times: every command resumes."""
     if secret:
-        from pipelines.runners.secret import adopt_token
+        from pipelines.engine.cluster.secret import adopt_token
 
         adopt_token(secret)
     last: deque[str] = deque(maxlen=1)
@@ -36,7 +36,7 @@ def drive(_: bytes, words: list[str], secret: str | None) -> None:
 
 def main() -> None:
     from corpusio.errors import UsageError
-    from pipelines.runners import posting, secret
+    from pipelines.engine.cluster import secret, stage_files
 
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--command", required=True, type=shlex.split)
@@ -48,7 +48,7 @@ def main() -> None:
             raise UsageError("command is empty. Give one such as 'recount gs://bucket/counts'.")
         secret.refuse_token(given.command)
         for word in given.command:
-            posting.refuse_credentials(word.partition("=")[2] if word.startswith("--") else word)
+            stage_files.refuse_credentials(word.partition("=")[2] if word.startswith("--") else word)
         name = given.hf_token_secret and secret.full_name(given.hf_token_secret, options.get_all_options()["project"])
     except UsageError as error:
         parser.error(str(error))

@@ -5,9 +5,9 @@ from msgspec import Struct
 
 from corpusio import storage
 from corpusio.errors import TokenloomError, UsageError
-from corpusio.manifest import InputRecord
+from corpusio.folders.manifest import InputRecord
 from corpusio.readers.decoding import lines_before
-from corpusio.records import InputFile
+from corpusio.sources.records import InputFile
 from pipelines.inspect.view import Entry, SplitView
 
 MOST_TOKENS = 1_000_000  # decoded at once

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from corpusio import index
+from corpusio.folders import index
 from pipelines.inspect.view import Entry, SplitView
 
 MOST_EXAMPLES = 2_000_000

@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from corpusio.counts import TokenCounts, counts_of
 from corpusio.errors import InputError
+from corpusio.folders.counts import TokenCounts, counts_of
+from corpusio.folders.manifest import COUNT_SETTINGS, MANIFEST, TOKEN_COUNTS, Layout, Manifest, Rows, find_manifest
+from corpusio.folders.saved_count import SavedSettings, read_json
 from corpusio.formats import cautions
-from corpusio.manifest import COUNT_SETTINGS, MANIFEST, TOKEN_COUNTS, Layout, Manifest, Rows, find_manifest
-from corpusio.saved_count import SavedSettings, read_json
 
 
 class ShardFiles(Struct, frozen=True):

@@ -14,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from corpusio import index, storage
+from corpusio import storage
 from corpusio.errors import InputError, UsageError
+from corpusio.folders import index
+from corpusio.folders.manifest import TOKENIZER_FOLDER, Manifest, Shard
+from corpusio.folders.stream import IdReader, id_formats, streams_of
 from corpusio.formats import FORMATS
 from corpusio.formats.base import DamagedFile
 from corpusio.formats.jsonl import Jsonl, Row
-from corpusio.manifest import TOKENIZER_FOLDER, Manifest, Shard
-from corpusio.stream import IdReader, id_formats, streams_of
 from tokenizer.encode import Encoder, get_encoder
 from tokenizer.load import spec_from_bytes
 

@@ -7,11 +7,12 @@ from statistics import fmean
 from typing import Any
 
 from corpusio.errors import InputError, UsageError
+from corpusio.settings import PerplexitySettings
+from pipelines.engine.progress import progress
+from pipelines.execution import Execution
 from pipelines.inputs import SliceRead
 from pipelines.perplexity.texts import Texts, texts_of
-from pipelines.progress import progress
 from pipelines.results import Perplexity, SourcePerplexity
-from pipelines.settings import Execution, PerplexitySettings
 from tokenizer import score
 from tokenizer.encode import get_encoder
 from tokenizer.load import load_tokenizer

@@ -6,13 +6,14 @@ from collections.abc import Generator
 import numpy as np
 from msgspec.structs import replace
 
-from corpusio import index, storage
+from corpusio import storage
 from corpusio.errors import InputError, UsageError
+from corpusio.folders import index
+from corpusio.folders.manifest import TOKENIZER_FOLDER, Layout, Manifest, Shard, find_manifest
+from corpusio.folders.stream import IdReader, id_formats, streams_of
 from corpusio.formats.jsonl import Jsonl
-from corpusio.manifest import TOKENIZER_FOLDER, Layout, Manifest, Shard, find_manifest
-from corpusio.stream import IdReader, id_formats, streams_of
+from corpusio.settings import MixSource
 from pipelines.inputs import Input, SliceRead, read
-from pipelines.settings import MixSource
 from tokenizer.encode import Encoder, get_encoder
 from tokenizer.load import spec_from_bytes
 

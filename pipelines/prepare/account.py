@@ -6,13 +6,13 @@ from collections import Counter
 import numpy as np
 
 from corpusio.errors import TokenloomError
-from corpusio.manifest import Counts, Selection, Shard, SourceRecord
+from corpusio.folders.manifest import Counts, Selection, Shard, SourceRecord
 from pipelines.inputs import Input, SliceRead, line_bases, paired, source_record
+from pipelines.ledger.documents import PieceTask
 from pipelines.prepare import select
-from pipelines.prepare.documents import PieceTask
 from pipelines.prepare.encode import Account
 from pipelines.prepare.plan import Plan
-from pipelines.prepare.write import ORIGIN
+from pipelines.shards.write import ORIGIN
 
 Tallies = list[dict[int, list[SliceRead]]]  # per feed, by piece number
 

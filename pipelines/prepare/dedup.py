@@ -11,10 +11,10 @@ from msgspec import Struct
 
 from corpusio import storage
 from corpusio.storage import Written
-from pipelines.prepare.documents import Job
-from pipelines.prepare.measure import read_ledger
-from pipelines.runners import Runner
-from pipelines.runners.stage import Block, Stage
+from pipelines.engine.runner import Runner
+from pipelines.engine.stage import Block, Stage
+from pipelines.ledger.documents import Job
+from pipelines.ledger.measure import read_ledger
 from transforms.select import LEDGER
 from transforms.shuffle import HASH, buckets, grouped, hash_numbers
 

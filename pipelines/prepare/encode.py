@@ -11,13 +11,13 @@ import pyarrow as pa
 from msgspec import Struct
 
 from corpusio import storage
+from pipelines.engine.runner import Runner
+from pipelines.engine.stage import Block, Records, Stage
 from pipelines.inputs import SliceRead
-from pipelines.prepare.documents import Documents, PieceTask, read_documents
-from pipelines.prepare.measure import Measured
+from pipelines.ledger.documents import Documents, PieceTask, read_documents
+from pipelines.ledger.measure import Measured
 from pipelines.prepare.select import Selection
-from pipelines.runners import Runner
-from pipelines.runners.stage import Block, Records, Stage
-from pipelines.segments import SEGMENT_BYTES, Segment, Segments, write_segments
+from pipelines.shards.spools import SEGMENT_BYTES, Segment, Segments, write_segments
 from transforms.count import offsets
 from transforms.examples import Shaping, make_examples
 from transforms.select import Cut

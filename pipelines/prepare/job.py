@@ -4,25 +4,27 @@ import logging
 
 from msgspec.structs import replace
 
-from corpusio import index, storage
-from corpusio.counts import TokenCounts, counts_of
+from corpusio import storage
 from corpusio.errors import InputError, UsageError
+from corpusio.folders import index
+from corpusio.folders.counts import TokenCounts, counts_of
+from corpusio.folders.manifest import TOKEN_COUNTS, TOKENIZER_FOLDER, Manifest, Shard, TokenizerRecord, to_json
 from corpusio.formats import FORMATS, sidecars
 from corpusio.formats.litdata import LitData
-from corpusio.manifest import TOKEN_COUNTS, TOKENIZER_FOLDER, Manifest, Shard, TokenizerRecord, to_json
-from pipelines import scratch
-from pipelines.folder import OutputFolder, check_apart, locked, stored
+from corpusio.settings import PrepareSettings
+from pipelines.engine import scratch
+from pipelines.engine.runner import Runner
+from pipelines.execution import Execution
 from pipelines.inputs import Input, files_of, first_slices, rough_size, urls_of
+from pipelines.ledger.documents import Job, PieceTask
+from pipelines.ledger.measure import Survey
 from pipelines.prepare import account
-from pipelines.prepare.documents import Job, PieceTask
 from pipelines.prepare.encode import encode, segments_folder
-from pipelines.prepare.measure import Survey
 from pipelines.prepare.plan import Feed, Plan, disk_needed, make_feeds, make_plan, resolve
 from pipelines.prepare.select import TooSmall, everything, select
-from pipelines.prepare.write import Writing, plan_shards, shard_paths, write_shards
-from pipelines.runners import Runner
-from pipelines.segments import Segment
-from pipelines.settings import Execution, PrepareSettings
+from pipelines.shards.output_folder import OutputFolder, check_apart, locked, stored
+from pipelines.shards.spools import Segment
+from pipelines.shards.write import Writing, plan_shards, shard_paths, write_shards
 from tokenizer.load import load_tokenizer, save_tokenizer, tokenizer_files
 from tokenizer.spec import TokenizerSpec
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from corpusio.errors import UsageError
+from corpusio.folders.manifest import Layout
 from corpusio.formats import FORMATS
-from corpusio.manifest import Layout
-from pipelines.settings import MixSource, PrepareSettings
+from corpusio.settings import MixSource, PrepareSettings
 from tokenizer.spec import TokenizerSpec
 from transforms.examples import Shaping
 from transforms.segment import Segmenter

@@ -8,12 +8,12 @@ import numpy as np
 
 from corpusio import storage
 from corpusio.errors import InputError
+from pipelines.engine.runner import Runner
+from pipelines.engine.stage import Stage
+from pipelines.ledger.documents import Job, PieceTask
+from pipelines.ledger.measure import Survey, read_ledger
 from pipelines.prepare.dedup import Ledger, Mask, Masks, find_duplicates
-from pipelines.prepare.documents import Job, PieceTask
-from pipelines.prepare.measure import Survey, read_ledger
 from pipelines.prepare.plan import Feed
-from pipelines.runners import Runner
-from pipelines.runners.stage import Stage
 from transforms.select import CANDIDATE, LEDGER, RANK_BUCKETS, Cut, cut_at, lowest_candidates, reach, units_by_rank
 from transforms.shuffle import HASH, buckets, contains, hash_numbers, ranks, salt
 

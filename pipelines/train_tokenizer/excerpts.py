@@ -16,9 +16,9 @@ import numpy as np
 from msgspec import Struct
 
 from corpusio import storage
-from corpusio.records import Piece
+from corpusio.settings import TrainTokenizerSettings
+from corpusio.sources.records import Piece
 from pipelines.inputs import SliceRead, read
-from pipelines.settings import TrainTokenizerSettings
 from tokenizer.train import shortened
 from transforms.count import count_text
 from transforms.segment import Segmenter

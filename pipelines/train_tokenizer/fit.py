@@ -4,7 +4,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
-from pipelines.progress import progress
+from pipelines.engine.progress import progress
 
 Files = dict[str, bytes]
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from corpusio.errors import InputError
-from corpusio.manifest import SourceRecord
+from corpusio.folders.manifest import SourceRecord
+from corpusio.settings import PrepareSettings, TrainTokenizerSettings
+from pipelines.engine.runner import Runner
+from pipelines.engine.stage import Stage
 from pipelines.inputs import Input, source_record
 from pipelines.prepare.plan import training_budgets
-from pipelines.runners import Runner
-from pipelines.runners.stage import Stage
-from pipelines.settings import PrepareSettings, TrainTokenizerSettings
 from pipelines.train_tokenizer.excerpts import Excerpt, Histogram, Job, Kept, Measured, Task, keep, measure, stored
 from transforms.select import share_out
 from transforms.shuffle import salt

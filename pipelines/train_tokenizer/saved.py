@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.manifest import FORMAT_VERSION, JOURNAL, find_manifest, to_json
+from corpusio.folders.manifest import FORMAT_VERSION, JOURNAL, find_manifest, to_json
 from corpusio.storage import Written
+from pipelines.engine.stage import intact
 from pipelines.results import TrainedTokenizer
-from pipelines.runners.stage import intact
 from pipelines.train_tokenizer.fit import Files
 
 RECORD = "training.json"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pipelines.runners.wheel import build_wheel
+from pipelines.engine.cluster.wheel import build_wheel
 from tests.cluster.dataflow_service import DataflowService
 from tests.cluster.flink import TOOLS
 from tests.cluster.helpers import beam_service, put_mix, run_job

@@ -89,7 +89,7 @@ def listening(pid):
 def beam_service(python, module, port_flag, **options):
     """Yields the address of one of Beam's Python servers, kept to loopback as the local runner's are."""
     start = (
-        "import runpy; from pipelines.runners.engine import _listen_on_loopback_only as confine; confine(); "
+        "import runpy; from pipelines.engine.local.supervisor import _listen_on_loopback_only as confine; confine(); "
         f"runpy.run_module('apache_beam.runners.{module}', run_name='__main__', alter_sys=True)"
     )
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

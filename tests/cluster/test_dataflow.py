@@ -163,7 +163,7 @@ def test_the_drivers_token_is_in_nothing_that_is_staged_or_sent(cli, dataflow, f
     from apache_beam.portability.api import beam_runner_api_pb2
 
     monkeypatch.setenv("HF_TOKEN", TOKEN)
-    monkeypatch.setattr("pipelines.runners.posting.Posted.remove", lambda self: None)
+    monkeypatch.setattr("pipelines.engine.cluster.stage_files.Posted.remove", lambda self: None)
     assert cli("count", gated, "--hf-token-secret=hub", *flags).code == 0
     (job,), wheel, files = dataflow.jobs, staged_wheel(gcs), files_in(gcs)
     specs = [each.spec for each in staged_graph(job).components.transforms.values()]

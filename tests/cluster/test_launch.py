@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 from corpusio.errors import TokenloomError
-from pipelines.runners.posting import post
-from pipelines.runners.stage import Stage
+from pipelines.engine.cluster.stage_files import post
+from pipelines.engine.stage import Stage
 from tests.cluster.helpers import files_in, listening, put_rows
 
 
@@ -89,7 +89,7 @@ def test_a_token_in_an_option_is_refused_and_not_repeated(cli, rows, remote, fla
 
 
 def test_a_job_server_that_does_not_answer_is_not_awaited_for_ever(cli, rows, closed_port, monkeypatch):
-    monkeypatch.setattr("pipelines.runners.portable.SECONDS_TO_ANSWER", 0.2)
+    monkeypatch.setattr("pipelines.engine.cluster.portable.SECONDS_TO_ANSWER", 0.2)
     done = cli("count", rows, "--runner=Portable", f"--job_endpoint={closed_port}", "--environment_type=LOOPBACK")
     assert done.code == 1
     assert f"{closed_port}: no job server answers" in done.err
@@ -117,7 +117,7 @@ def test_a_loopback_workers_error_is_one_line(cli, rows, job_server):
 
 
 def test_loopback_workers_listen_on_loopback_only():
-    from pipelines.runners.loopback import serve_workers
+    from pipelines.engine.cluster.loopback import serve_workers
 
     with serve_workers() as endpoint:
         port = int(endpoint.rpartition(":")[2])

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenloom
-from corpusio import index
-from corpusio.manifest import read_manifest
+from corpusio.folders import index
+from corpusio.folders.manifest import read_manifest
 from pipelines.prepare import encode
 from tests.helpers import llmc_ids, manifest_of, rows_of, sentences, shard_bytes, texts_of, write_jsonl
 from transforms.shuffle import hash_texts
@@ -133,7 +133,7 @@ def many_pieces(tmp_path, monkeypatch):
 
 
 def one_piece_per_file(source, files):
-    from corpusio.records import Piece, Slice
+    from corpusio.sources.records import Piece, Slice
 
     return [Piece((Slice(file, number),)) for number, file in enumerate(files)]
 

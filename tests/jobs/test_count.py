@@ -5,7 +5,7 @@ import pytest
 
 import tokenloom
 from corpusio import storage
-from pipelines.runners import Runner
+from pipelines.engine.runner import Runner
 from tests.helpers import reference, sentences, write_jsonl
 
 

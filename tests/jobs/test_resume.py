@@ -5,7 +5,8 @@ import pytest
 
 import tokenloom
 from corpusio.storage import local
-from pipelines.prepare import measure, write
+from pipelines.ledger import measure
+from pipelines.shards import write
 from tests.helpers import ALL_FORMATS, manifest_of, sentences, shard_bytes, write_jsonl
 
 

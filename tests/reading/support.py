@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 from corpusio import storage
 from corpusio.readers import check_source, most_parts, read_piece
-from corpusio.records import InputFile, Piece, Slice
-from corpusio.source import Source
+from corpusio.sources.records import InputFile, Piece, Slice
+from corpusio.sources.source import Source
 
 COMPRESSIONS = {"gz": "gzip", "zst": "zstd", "bz2": "bzip2", "xz": "xz"}
 

@@ -4,7 +4,7 @@ import pytest
 
 from corpusio.errors import InputError, UsageError
 from corpusio.readers import check_source
-from corpusio.source import Source
+from corpusio.sources.source import Source
 
 
 def lines(*rows):

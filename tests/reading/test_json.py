@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from corpusio import compression
 from corpusio.errors import InputError
 from corpusio.readers.json_stream import _Scanner
-from corpusio.records import MAX_BATCH_ROWS
-from corpusio.source import Source
+from corpusio.sources.records import MAX_BATCH_ROWS
+from corpusio.sources.source import Source
 from tests.reading.support import read_files
 
 A, C = b'{"text":"a"}', b'{"text":"c"}'

@@ -10,7 +10,7 @@ import pytest
 from corpusio import storage
 from corpusio.compression import BLOCK, SUFFIXES, _zstd, compress, decompress
 from corpusio.errors import InputError
-from corpusio.records import InputFile
+from corpusio.sources.records import InputFile
 from tests.reading.support import read_files
 
 zstd = _zstd()

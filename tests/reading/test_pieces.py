@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corpusio.errors import InputError
-from corpusio.pieces import plan_pieces
-from corpusio.records import InputFile
-from corpusio.source import Source
+from corpusio.sources.pieces import plan_pieces
+from corpusio.sources.records import InputFile
+from corpusio.sources.source import Source
 from corpusio.storage import Entry
 from tests.reading.support import listed, read_files
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from corpusio.errors import InputError
-from corpusio.records import InputFile
+from corpusio.sources.records import InputFile
 from corpusio.storage import Entry
 from tests.reading.support import read_files
 
@@ -120,6 +120,8 @@ def test_a_damaged_length_in_an_arrow_stream_gives_a_message(read):
 
 def test_streamed_datasets_are_numbered_across_their_tables(monkeypatch):
     tables = [pa.table({"text": ["a", None]}), pa.table({}), pa.table({"text": ["c"]})]
-    monkeypatch.setitem(sys.modules, "corpusio.hub", SimpleNamespace(stream_rows=lambda source, file: iter(tables)))
+    monkeypatch.setitem(
+        sys.modules, "corpusio.sources.hub", SimpleNamespace(stream_rows=lambda source, file: iter(tables))
+    )
     result = read_files([InputFile(Entry("shard", 0, "1"), "datasets")])
     assert (result.texts, result.lines) == (["a", "", "c"], [1, 2, 3])

@@ -6,9 +6,9 @@ import pytest
 
 from corpusio import storage
 from corpusio.errors import InputError, UsageError
-from corpusio.listing import list_source
-from corpusio.manifest import JOURNAL, MANIFEST, InputRecord, Manifest, Rows, Shard, SourceRecord, to_json
-from corpusio.source import Source
+from corpusio.folders.manifest import JOURNAL, MANIFEST, InputRecord, Manifest, Rows, Shard, SourceRecord, to_json
+from corpusio.sources.listing import list_source
+from corpusio.sources.source import Source
 from tests.storage.test_listing import listed, make
 
 EXPORT = {"z-0.jsonl.gz": "", "a-1.jsonl.gz": ""}

@@ -2,9 +2,9 @@ import pytest
 
 from corpusio import storage
 from corpusio.errors import InputError, StorageError, UsageError
-from corpusio.hub import stream_rows, unpinned
-from corpusio.listing import list_source
-from corpusio.source import Source
+from corpusio.sources.hub import stream_rows, unpinned
+from corpusio.sources.listing import list_source
+from corpusio.sources.source import Source
 
 ROW = '{"text": "a"}\n'
 CARD = """---

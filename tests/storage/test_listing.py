@@ -5,8 +5,8 @@ import pytest
 
 from corpusio import storage
 from corpusio.errors import InputError, UsageError
-from corpusio.listing import list_source
-from corpusio.source import Source
+from corpusio.sources.listing import list_source
+from corpusio.sources.source import Source
 
 
 @pytest.fixture

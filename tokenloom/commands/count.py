@@ -1,8 +1,9 @@
 import os
 
-from corpusio.counts import TokenCounts
-from corpusio.saved_count import ShardCount
-from pipelines.settings import CountSettings, Execution
+from corpusio.folders.counts import TokenCounts
+from corpusio.folders.saved_count import ShardCount
+from corpusio.settings import CountSettings
+from pipelines.execution import Execution
 from tokenloom.api import COUNT
 from tokenloom.configure import RUNNING
 from tokenloom.flags import folder_command, input_command
@@ -14,7 +15,7 @@ _SHARDS_SHOWN = 20
 @input_command(COUNT)
 def count(settings: CountSettings, execution: Execution, as_json: bool) -> None:
     """Count INPUT's documents, bytes, characters, words and tokens."""
-    from pipelines.count import count
+    from pipelines.count.job import count
 
     _print(*count(settings, execution), as_json)
 
@@ -22,7 +23,7 @@ def count(settings: CountSettings, execution: Execution, as_json: bool) -> None:
 @folder_command("full", *RUNNING)
 def recount(execution: Execution, as_json: bool) -> None:
     """Repeat the count saved in DIR, reading only what is new or changed."""
-    from pipelines.count import recount
+    from pipelines.count.job import recount
 
     _print(*recount(execution), as_json)
 

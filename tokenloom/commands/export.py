@@ -1,4 +1,5 @@
-from pipelines.settings import Execution, ExportSettings
+from corpusio.settings import ExportSettings
+from pipelines.execution import Execution
 from tokenloom.api import EXPORT
 from tokenloom.flags import input_command
 from tokenloom.printing import describe_rows, print_json, say, size, warn_of_rejected
@@ -7,7 +8,7 @@ from tokenloom.printing import describe_rows, print_json, say, size, warn_of_rej
 @input_command(EXPORT)
 def export(settings: ExportSettings, execution: Execution, as_json: bool) -> None:
     """Write INPUT to JSONL shards, every row once and in order."""
-    from pipelines.export import export
+    from pipelines.export.job import export
 
     result = export(settings, execution)
     warn_of_rejected(result.rows, result.rejected_rows)

@@ -5,8 +5,8 @@ import click
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.manifest import Manifest
-from pipelines.settings import FormatName
+from corpusio.folders.manifest import Manifest
+from corpusio.settings import FormatName
 from tokenloom.commands.prepare import print_prepared
 from tokenloom.printing import describe_rows, print_counts, print_json, print_table, say, size
 
@@ -71,7 +71,7 @@ def inspect(dir: str, format: str | None, context: int, as_json: bool, **lookups
 
 
 def _parse(flag: str, value: str) -> tuple[str, list[int]]:
-    from pipelines.settings import PrepareSettings
+    from corpusio.settings import PrepareSettings
     from tokenloom.values import convert, options_of
 
     split, *numbers = value.split(":")

@@ -1,7 +1,8 @@
 import json
 
+from corpusio.settings import PerplexitySettings
+from pipelines.execution import Execution
 from pipelines.results import Perplexity, SourcePerplexity
-from pipelines.settings import Execution, PerplexitySettings
 from tokenloom.api import PERPLEXITY
 from tokenloom.flags import input_command
 from tokenloom.printing import print_json, print_table, say

@@ -2,10 +2,11 @@ import logging
 import shlex
 
 from corpusio import storage
-from corpusio.counts import TokenCounts
-from corpusio.manifest import Manifest
+from corpusio.folders.counts import TokenCounts
+from corpusio.folders.manifest import Manifest
+from corpusio.settings import PrepareSettings
+from pipelines.execution import Execution
 from pipelines.results import Forecast
-from pipelines.settings import Execution, PrepareSettings
 from tokenloom.api import PREPARE
 from tokenloom.flags import input_command
 from tokenloom.printing import (
@@ -25,7 +26,7 @@ _PREFIXES_SHOWN = 20
 def prepare(settings: PrepareSettings, execution: Execution, as_json: bool) -> None:
     """Select, shuffle, chunk and tokenize INPUT into shards that trainers open."""
     if execution.dry_run:
-        from pipelines.prepare.forecast import forecast
+        from pipelines.prepare.dry_run import forecast
 
         (print_json if as_json else _print_forecast)(forecast(settings, execution))
         return

@@ -4,7 +4,7 @@ import click
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.manifest import REPORT
+from corpusio.folders.manifest import REPORT
 from tokenloom.printing import say
 
 

@@ -1,5 +1,6 @@
+from corpusio.settings import TrainTokenizerSettings
+from pipelines.execution import Execution
 from pipelines.results import SourceSample
-from pipelines.settings import Execution, TrainTokenizerSettings
 from tokenloom.api import TRAIN_TOKENIZER
 from tokenloom.flags import input_command
 from tokenloom.printing import describe_rows, print_json, print_table, say, size, warn_of_rejected

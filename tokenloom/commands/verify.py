@@ -1,4 +1,4 @@
-from pipelines.settings import Execution
+from pipelines.execution import Execution
 from tokenloom.configure import RUNNING
 from tokenloom.flags import folder_command
 from tokenloom.printing import print_json, say
@@ -7,7 +7,7 @@ from tokenloom.printing import print_json, say
 @folder_command(*RUNNING)
 def verify(execution: Execution, as_json: bool) -> int:
     """Prove that an exported or prepared DIR is whole, or name each faulty file."""
-    from pipelines.verify import verify
+    from pipelines.verify.job import verify
 
     result = verify(execution)
     if as_json:

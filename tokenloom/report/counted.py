@@ -2,9 +2,9 @@
 
 from itertools import zip_longest
 
-from corpusio.counts import TokenCounts
-from corpusio.manifest import COUNT_SETTINGS, HISTORY, SHARD_COUNTS, Rows
-from corpusio.saved_count import HistoryEntry, SavedSettings, ShardCount, read_json, read_lines
+from corpusio.folders.counts import TokenCounts
+from corpusio.folders.manifest import COUNT_SETTINGS, HISTORY, SHARD_COUNTS, Rows
+from corpusio.folders.saved_count import HistoryEntry, SavedSettings, ShardCount, read_json, read_lines
 from pipelines.inspect.sampling import spread
 from tokenloom.printing import UNITS
 from tokenloom.report import page

@@ -5,7 +5,7 @@ from statistics import median_low
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from corpusio.manifest import Counts, RejectedRow, Rows
+from corpusio.folders.manifest import Counts, RejectedRow, Rows
 from tokenloom.printing import size
 from tokenloom.report import charts
 from tokenloom.report.charts import Chart

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from corpusio import storage
-from corpusio.counts import TokenCounts
+from corpusio.folders.counts import TokenCounts
+from corpusio.folders.manifest import Manifest
 from corpusio.formats import FORMATS, cautions
-from corpusio.manifest import Manifest
 from pipelines.inspect.lookup import input_of
 from pipelines.inspect.sampling import document_lengths, first_examples, spread
 from pipelines.inspect.view import SplitView

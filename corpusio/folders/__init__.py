@@ -1,0 +1,1 @@
+"""The folders that Tokenloom writes: their manifest, index and counts, and how to read them."""

@@ -1,0 +1,66 @@
+"""`token-counts.json`, the result of counting and of preparing."""
+
+from msgspec import Struct
+
+from corpusio.folders.manifest import FORMAT_VERSION, Counts, Manifest, RejectedRow, Rows, TokenizerRecord
+
+MAX_REJECTED_LISTED = 1000  # per file, source and result; `rows.rejected` counts them all
+
+
+class ShardTally(Struct, frozen=True):
+    total: int
+    reused: int
+
+
+class SplitCounts(Struct, frozen=True):
+    totals: Counts
+    sources: dict[str, Counts]
+
+
+class TokenizerCounts(Struct, frozen=True):
+    name: str
+    sha256: str
+    engine: str
+    tokens: int
+    sources: dict[str, int]
+
+
+class TokenCounts(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    training_tokens_count: int | None
+    totals: Counts
+    rows: Rows
+    sources: dict[str, Counts]
+    splits: dict[str, SplitCounts] = {}  # of a prepared folder
+    shards: ShardTally
+    tokenizer: TokenizerRecord | None
+    tokenizers: list[TokenizerCounts] = []  # when several were compared
+    changes: dict[str, Counts] = {}  # by source, since the folder's last count
+    rejected_rows: list[RejectedRow] = []
+    format_version: int
+
+
+def counts_of(manifest: Manifest, reused: int = 0) -> TokenCounts:
+    """What a prepared folder holds. `rows` is what was read to make it."""
+    nothing = Counts(tokens=0 if manifest.tokenizer else None)
+
+    def by_source(*splits: str) -> dict[str, Counts]:
+        found = {source.name: nothing for source in manifest.sources}
+        for shard in manifest.shards:
+            for name, counts in shard.counts.items() if shard.split in splits else ():
+                found[name] = found.get(name, nothing) + counts
+        return found
+
+    def total(*splits: str) -> Counts:
+        return sum(by_source(*splits).values(), nothing)
+
+    return TokenCounts(
+        training_tokens_count=total("train").tokens,
+        totals=total(*manifest.splits),
+        rows=sum((source.rows for source in manifest.sources), Rows()),
+        sources=by_source(*manifest.splits),
+        splits={split: SplitCounts(total(split), by_source(split)) for split in manifest.splits},
+        shards=ShardTally(len(manifest.shards), reused),
+        tokenizer=manifest.tokenizer,
+        rejected_rows=[row for source in manifest.sources for row in source.rejected][:MAX_REJECTED_LISTED],
+        format_version=FORMAT_VERSION,
+    )

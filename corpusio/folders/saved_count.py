@@ -1,0 +1,75 @@
+"""What `count --output` keeps beside token-counts.json, so that a recount reads only what changed."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from corpusio import storage
+from corpusio.errors import InputError
+from corpusio.folders.manifest import FORMAT_VERSION, Counts, RejectedRow, Rows, Versioned, check_version
+
+T = TypeVar("T")
+
+
+class ShardCount(Struct, kw_only=True):
+    """A line of shard-counts.jsonl: one input file."""
+
+    source: str
+    file: str
+    size: int
+    version: str
+    fingerprint: str  # of the settings that these counts depend on
+    counts: Counts  # `tokens` is the first tokenizer's
+    rows: Rows
+    tokens: dict[str, int]  # by each tokenizer's SHA-256
+    lengths: list[int]  # lengths[n] documents have from 2**n to 2**(n + 1) - 1 bytes
+    sample: str  # the start of its first document
+    rejected_rows: list[RejectedRow]
+
+
+class SavedTokenizer(Struct, frozen=True):
+    name: str
+    sha256: str
+
+
+class SavedSettings(Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    settings: dict[str, Any]
+    tokenizers: list[SavedTokenizer]
+    commits: dict[str, str]  # by source: the Hub commit that was counted
+    libraries: dict[str, str]
+
+
+class HistoryEntry(Struct, kw_only=True):
+    """A line of history.jsonl: one successful count."""
+
+    time: str  # ISO 8601, UTC
+    training_tokens_count: int | None
+    totals: Counts
+    sources: dict[str, Counts]
+    tokenizer: str | None  # its SHA-256
+    shards: int
+    shards_read: int
+    format_version: int = FORMAT_VERSION
+
+
+def read_json(folder: str, name: str, kind: type[T]) -> T | None:
+    """A stored file with a format version, or None if it is absent."""
+    if (entry := storage.stat(storage.join(folder, name))) is None:
+        return None
+    data = storage.read(entry)
+    try:
+        check_version(entry.url, msgspec.json.decode(data, type=Versioned).format_version)
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{entry.url} is damaged ({error}). Restore it, or remove it and count again.") from error
+
+
+def read_lines(folder: str, name: str, kind: type[T]) -> list[T]:
+    if (entry := storage.stat(storage.join(folder, name))) is None:
+        return []
+    try:
+        return msgspec.json.Decoder(kind).decode_lines(storage.read(entry))
+    except msgspec.DecodeError as error:
+        raise InputError(f"{entry.url} is damaged ({error}). Restore it, or remove it and count again.") from error

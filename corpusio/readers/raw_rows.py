@@ -1,0 +1,61 @@
+"""What a reader of one kind of file yields: runs of records, with the bad ones in their places."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from corpusio.compression import BLOCK
+from corpusio.sources.records import MAX_BATCH_ROWS
+from corpusio.sources.source import Source
+
+
+class BadRow(Exception):
+    """Stands in for a record, so that it stops the job only if it is reached. A fatal one cannot be skipped."""
+
+    def __init__(self, reason: str, *, fatal: bool = False) -> None:
+        self.reason, self.fatal = reason, fatal
+
+
+@dataclass
+class RawRows:
+    """Consecutive records of a slice, numbered as in a Batch."""
+
+    records: list[Any]  # dicts and BadRows
+    lines: list[int] | range
+    last_line: int
+    start: int = 0
+    verbatim: list[bytes] | None = None  # each record's own JSON line
+
+
+Row = tuple[int, Any, int, int]  # first line, record (None if the lines hold no row), size, last line
+
+
+def gather(rows: Iterable[Row], start: int = 0) -> Iterator[RawRows]:
+    """Group rows that are found one at a time. Yields at least once."""
+    records: list[Any] = []
+    lines: list[int] = []
+    filled = last = 0
+    for line, record, size, last in rows:
+        if record is None:
+            continue
+        records.append(record)
+        lines.append(line)
+        filled += size
+        if isinstance(record, BadRow) and record.fatal:
+            break
+        if filled >= BLOCK or len(records) >= MAX_BATCH_ROWS:
+            yield RawRows(records, lines, last, start)
+            records, lines, filled = [], [], 0
+    yield RawRows(records, lines, last, start)
+
+
+def too_large(source: Source) -> BadRow:
+    return BadRow(
+        f"a row or document is longer than {source.max_document_size:,} bytes. Raise --max-document-size or, "
+        "for plain text, split it with --documents line, --documents paragraph or --separator.",
+        fatal=True,
+    )
+
+
+def undecodable(source: Source) -> BadRow:
+    return BadRow(f"not valid {source.encoding}. Set --encoding to the file's encoding, such as cp1252 or utf-16.")

@@ -1,0 +1,159 @@
+"""Each job's settings. A field here is at once a flag, a recipe key and a keyword of the Python API.
+
+They are stored format too: manifests and saved counts hold them.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Struct
+
+from corpusio.options import option
+from corpusio.sources.source import Source
+
+Split = Literal["train", "validation"]
+FormatName = Literal["jsonl", "llmc", "litdata", "megatron", "parquet", "datatrove"]
+
+
+class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
+    """A source with its place in a mix."""
+
+    weight: Annotated[float | None, option("Its share of train_units. Default: 1.", least=1e-9)] = None
+    train_units: Annotated[int | None, option("Its own training budget.", kind="quantity")] = None
+    validation_units: Annotated[
+        int | None, option("Units to hold out from each source. Default: 0.", kind="quantity")
+    ] = None
+    validation_path: Annotated[
+        tuple[str, ...], option("Take validation from these files instead.", kind="location")
+    ] = ()
+    validation_split: Annotated[str | None, option("Take validation from this split of the dataset instead.")] = None
+    max_epochs: Annotated[float, option("How often a source may repeat to meet its budget.", least=1e-9, most=1000)] = (
+        1.0
+    )
+
+
+class Reading(Struct, frozen=True, kw_only=True):
+    name: Annotated[str, option("Name in counts and file names. Default: from the input.")] = ""
+    sources: tuple[MixSource, ...] = ()
+
+
+class Counting(Reading, frozen=True, kw_only=True):
+    allow_special: Annotated[bool, option("Let text that spells a special token give that token.")] = False
+    engine: Annotated[Literal["auto", "tokenizers"], option("The fastest exact encoder, or always the reference.")] = (
+        "auto"
+    )
+    segmenter: Annotated[Literal["icu", "words-segmentation"], option("What cuts text into words.")] = "icu"
+    max_bytes_per_word: Annotated[
+        int | None, option("Count a longer word as several, never splitting a grapheme.", least=1)
+    ] = None
+
+
+class ExportSettings(Reading, frozen=True, kw_only=True):
+    num_shards: Annotated[int | None, option("Shards per source, with even rows.", kind="quantity", least=1)] = None
+    shard_size: Annotated[
+        int | None, option("Size of a shard before compression. Default: 256MB.", kind="size", least=1)
+    ] = None
+    compression: Annotated[Literal["none", "gzip", "zstd"], option("How shards are compressed.")] = "gzip"
+
+
+class CountSettings(Counting, frozen=True, kw_only=True):
+    tokenizer: Annotated[
+        tuple[str, ...], option("A Hub name, a tokenizer.json or its folder. Repeat it to compare.", kind="model")
+    ] = ()
+
+
+class PrepareSettings(Counting, frozen=True, kw_only=True):
+    tokenizer: Annotated[str | None, option("A Hub name, a tokenizer.json or its folder.", kind="model")] = None
+    format: Annotated[
+        tuple[FormatName, ...], option("Any of jsonl, llmc, litdata, megatron, parquet, datatrove.", kind="names")
+    ] = ("jsonl",)
+    unit: Annotated[
+        Literal["documents", "bytes", "chars", "words", "tokens"] | None,
+        option("What budgets and lengths count. Default: tokens with a tokenizer, else words."),
+    ] = None
+    train_units: Annotated[
+        int | None, option("The training budget, over all sources. Default: everything.", kind="quantity")
+    ] = None
+    only: Annotated[Split | None, option("Write one split of the plan. The other can be added later.")] = None
+    on_short: Annotated[Literal["fail", "take-all"], option("What to do when a source is smaller than its budget.")] = (
+        "fail"
+    )
+    sample: Annotated[
+        Literal["auto", "full"], option("Select from as little of a large source as is safe, or from all of it.")
+    ] = "auto"
+    max_length: Annotated[
+        int | None, option("Cut documents into chunks of so many units.", kind="quantity", least=1)
+    ] = None
+    drop_remainder: Annotated[bool, option("Drop a document's last chunk if it is short.")] = False
+    markers: Annotated[
+        Literal["auto", "eos", "bos", "both", "none"],
+        option("Ids around each document. auto: an end-of-text id, where each trainer expects it."),
+    ] = "auto"
+    eos_token: Annotated[str | None, option("The end-of-text token. Default: from the tokenizer's config.")] = None
+    units_per_shard: Annotated[
+        int | None, option("Shard size. Default: 100M tokens, or the like in other units.", kind="quantity", least=1)
+    ] = None
+    block_size: Annotated[
+        int | None, option("Cut LitData chunks at multiples of this many tokens.", kind="quantity", least=1)
+    ] = None
+    seed: Annotated[int, option("Decides the selection and the shuffle.")] = 42
+    no_shuffle: Annotated[bool, option("Keep documents in input order.")] = False
+    no_mix: Annotated[bool, option("Write a set of training shards per source.")] = False
+    dedup: Annotated[bool, option("Drop exact duplicates, across sources.")] = False
+
+
+class TrainTokenizerSettings(Reading, frozen=True, kw_only=True):
+    model: Annotated[Literal["bpe", "unigram"], option("Byte-level BPE, or Unigram with Metaspace.")] = "bpe"
+    vocab_size: Annotated[
+        int | None,
+        option("Entries, special tokens included. Default: 8192 for bpe, 10000 for unigram.", kind="quantity"),
+    ] = None
+    dropout: Annotated[
+        float | None, option("BPE dropout to save in the tokenizer, such as 0.1.", metavar="P", most=1)
+    ] = None
+    no_prefix_space: Annotated[bool, option("Put no space before each text.")] = False
+    special_tokens: Annotated[
+        tuple[str, ...], option("Replace the special tokens. Each is TOKEN or ROLE=TOKEN, as eos=<end>.", kind="names")
+    ] = ()
+    sample_size: Annotated[
+        int | None,
+        option("Train on at most this much text. Default: 100MB, or 10MB for unigram.", kind="size", least=1),
+    ] = None
+    seed: Annotated[int, option("Decides the sample.")] = 42
+    unit: Annotated[
+        Literal["documents", "bytes", "chars", "words", "tokens"] | None,
+        option("What a recipe's weights and budgets count. They set the sample's mix. Default: tokens."),
+    ] = None
+    train_units: Annotated[
+        int | None, option("The total that a recipe's weights share. It sets the mix, not the size.", kind="quantity")
+    ] = None
+    archive: Annotated[bool, option("Also keep a copy in OUTPUT-<vocab size>.")] = False
+    push_to_hub: Annotated[
+        str | None, option("Also upload it to this Hub repository. A new one is private.", metavar="REPO")
+    ] = None
+
+
+class PerplexitySettings(Reading, frozen=True, kw_only=True):
+    model: Annotated[
+        str | None, option("A causal model with its tokenizer: a Hub name or a local folder.", kind="model")
+    ] = None
+    window: Annotated[
+        int | None, option("Tokens seen at once. Default: the model's context, up to 2048.", kind="quantity", least=2)
+    ] = None
+    stride: Annotated[
+        int | None, option("Tokens from one window to the next. Default: half a window.", kind="quantity", least=1)
+    ] = None
+    join: Annotated[str | None, option("What goes between documents. Default: two newlines.", kind="escaped")] = None
+    max_tokens: Annotated[
+        int | None, option("Take only the first N tokens of each source.", kind="quantity", least=2)
+    ] = None
+    allow_special: Annotated[bool, option("Let text that spells a special token give that token.")] = False
+
+
+# A recipe may hold the keys of any of these, so that one recipe serves every job.
+JOB_SETTINGS: tuple[type[Reading], ...] = (
+    ExportSettings,
+    CountSettings,
+    PrepareSettings,
+    TrainTokenizerSettings,
+    PerplexitySettings,
+)

@@ -1,0 +1,64 @@
+"""Cutting a source's files into pieces of work."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+from corpusio.readers import most_parts
+from corpusio.sources.records import InputFile, Piece, Slice
+from corpusio.sources.source import Source
+
+MIN_PIECE = 1 << 20
+MAX_PIECE = 32 << 20
+WANTED_PIECES = 128
+MOST_PIECES = 250_000
+FILE_OVERHEAD = 16 << 10  # opening a file costs about as much as processing this many bytes
+LARGE_FILE = 10**9
+
+
+def plan_pieces(source: Source, files: list[InputFile]) -> list[Piece]:
+    """Pieces of about one size, in input order. The listing decides them, never the number of workers."""
+    if source.sequential:
+        if source.limit is None:
+            _mention_large(files)
+        return [Piece(tuple(Slice(file, ordinal) for ordinal, file in enumerate(files)))] if files else []
+
+    total = sum(file.size + FILE_OVERHEAD for file in files)
+    target = max(min(max(total // WANTED_PIECES, MIN_PIECE), MAX_PIECE), total // MOST_PIECES)
+    shares = _shares(source, files, target)
+    _mention_large([file for file, parts in zip(files, shares, strict=True) if parts == 1 and file.size > 2 * target])
+
+    groups: list[list[Slice]] = []
+    room = 0
+    for ordinal, (file, parts) in enumerate(zip(files, shares, strict=True)):
+        if parts > 1:
+            groups += [[Slice(file, ordinal, part, parts)] for part in range(parts)]
+            room = 0
+            continue
+        weight = file.size + FILE_OVERHEAD
+        if weight > 2 * room:  # the file would take the piece further from the target than it is now
+            groups.append([])
+            room = target
+        groups[-1].append(Slice(file, ordinal))
+        room -= weight
+    return [Piece(tuple(group)) for group in groups]
+
+
+def _shares(source: Source, files: list[InputFile], target: int) -> list[int]:
+    """Into how many slices each file is cut."""
+
+    def share(file: InputFile) -> int:
+        wanted = round(file.size / target)
+        return min(wanted, most_parts(source, file)) if wanted > 1 else 1
+
+    with ThreadPoolExecutor(16) as threads:  # only a large .json is opened, to see whether it holds lines
+        looks = {file: threads.submit(share, file) for file in files if file.kind == "json" and file.size > target}
+        return [looks[file].result() if file in looks else share(file) for file in files]
+
+
+def _mention_large(whole: list[InputFile]) -> None:
+    if large := [file for file in whole if file.size > LARGE_FILE]:
+        others = f" So will {len(large) - 1} more." if len(large) > 1 else ""
+        logging.getLogger("tokenloom").warning(
+            f"{large[0].label} ({large[0].size / 1e9:.1f} GB) cannot be split, so one core will read it.{others} "
+            "To use every core in later jobs, run `tokenloom export` first and read its shards."
+        )

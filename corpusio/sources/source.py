@@ -1,0 +1,48 @@
+"""A source: where some documents are, and how to read them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Struct
+
+from corpusio.options import option
+
+Kind = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
+DocumentMode = Literal["file", "line", "paragraph", "wikitext", "wikitext-rows"]
+
+
+class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: Annotated[str, option("Name in counts and file names. Default: from the input.")] = ""
+    path: Annotated[tuple[str, ...], option("Files, folders, globs or URLs.", kind="location")] = ()
+    dataset: Annotated[
+        str | None, option("A Hub dataset, or a local `datasets` folder.", kind="model", metavar="NAME")
+    ] = None
+    config: Annotated[str | None, option("The dataset's configuration.")] = None
+    split: Annotated[str | None, option("The split of a dataset or prepared folder. Default: train.")] = None
+    revision: Annotated[str | None, option("The dataset's branch, tag or commit.")] = None
+
+    text_field: Annotated[str | None, option("The field with the text, such as meta.body. Default: text.")] = None
+    text_template: Annotated[
+        str | None, option("Build the text from fields, as in '{title}\\n\\n{body}'.", kind="escaped")
+    ] = None
+    id_field: Annotated[str | None, option("The field with each document's id.")] = None
+    language: Annotated[str | None, option("A language tag for every document, such as tha_Thai.")] = None
+
+    input_format: Annotated[Kind | None, option("Read files as this, whatever their extension.")] = None
+    encoding: Annotated[str, option("The encoding of text files, such as utf-16 or cp1252.")] = "utf-8"
+    limit: Annotated[int | None, option("Read only the first ROWS rows.", kind="quantity", metavar="ROWS", least=1)] = (
+        None
+    )
+    on_bad_row: Annotated[
+        Literal["fail", "skip"], option("Stop at a row that cannot be read, or count and list it.")
+    ] = "fail"
+    max_document_size: Annotated[int, option("Refuse a longer row or document.", kind="size", least=1)] = 64 * 2**20
+
+    documents: Annotated[DocumentMode, option("What a document is in plain text.")] = "file"
+    separator: Annotated[str | None, option("Cut plain text into documents at this string.", kind="escaped")] = None
+    strip_headings: Annotated[bool, option("Drop WikiText's '= Heading =' lines.")] = False
+    detokenize: Annotated[Literal["wikitext"] | None, option("Undo WikiText's @-@ and spaced punctuation.")] = None
+
+    @property
+    def sequential(self) -> bool:
+        """Whether what a file yields depends on the files before it, so that one task must read them all."""
+        return self.limit is not None or self.documents == "wikitext"

@@ -1,0 +1,166 @@
+"""Counting files in parallel, reusing what an earlier count of the same file found."""
+
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from corpusio.folders.counts import MAX_REJECTED_LISTED, ShardTally, TokenCounts, TokenizerCounts
+from corpusio.folders.manifest import FORMAT_VERSION, Counts, Rows, TokenizerRecord
+from corpusio.folders.saved_count import ShardCount
+from corpusio.settings import CountSettings
+from corpusio.sources.hub import unpinned
+from corpusio.sources.pieces import plan_pieces
+from corpusio.sources.records import InputFile, Listing, Piece, Slice
+from corpusio.sources.source import Source
+from pipelines.engine.runner import Runner
+from pipelines.engine.scratch import fingerprint, libraries
+from pipelines.engine.stage import Stage
+from pipelines.inputs import SliceRead, check_some_rows_are_good, read, rejected_rows
+from tokenizer.encode import get_encoder
+from tokenizer.spec import TokenizerSpec
+from transforms.count import count_text
+from transforms.segment import Segmenter
+
+_SAMPLE_CHARS = 200
+# What a source's files are called or where they are found does not change what is in one.
+_NOT_CONTENT = ("name", "path", "revision", "language", "max_document_size")
+
+
+@dataclass(frozen=True)
+class CountTask:
+    source: int
+    piece: Piece
+
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
+
+class _SliceCount(Struct):
+    read: SliceRead
+    counts: Counts = Counts()
+    tokens: list[int] = []
+    lengths: list[int] = []
+    sample: str = ""
+
+
+def _add(ours: list[int], theirs: list[int]) -> list[int]:
+    return [a + b for a, b in zip_longest(ours, theirs, fillvalue=0)]
+
+
+def _count_piece(job: tuple[CountSettings, list[TokenizerSpec]], task: CountTask) -> list[_SliceCount]:
+    settings, tokenizers = job
+    segmenter, encoders = Segmenter(settings.segmenter, settings.max_bytes_per_word), list(map(get_encoder, tokenizers))
+    tally: list[SliceRead] = []
+    results = [_SliceCount(SliceRead(), tokens=[0] * len(encoders)) for _ in task.piece.slices]
+    for number, batch in read(settings.sources[task.source], task.piece, tally):
+        if texts := list(filter(None, batch.texts)):
+            result, units = results[number], count_text(texts, segmenter)
+            result.counts += Counts(len(texts), *(int(column.sum()) for column in units))
+            result.tokens = _add(result.tokens, [sum(map(len, encoder.encode(texts))) for encoder in encoders])
+            result.lengths = _add(result.lengths, np.bincount(np.log2(units.bytes).astype(np.int64)).tolist())
+            result.sample = result.sample or texts[0][:_SAMPLE_CHARS]
+    return [replace(result, read=seen) for result, seen in zip(results, tally, strict=True)]
+
+
+class Tally:
+    """A count in the making: a row per file, each either still good from last time or to be read."""
+
+    def __init__(self, settings: CountSettings, listings: list[Listing], saved: list[ShardCount]) -> None:
+        self._settings, self.listings = settings, listings
+        self._saved = {(row.fingerprint, unpinned(row.file), row.version, row.size): row for row in saved}
+        self._fingerprints = [self._fingerprint(*pair) for pair in zip(settings.sources, listings, strict=True)]
+        self.reused = 0
+
+    def _fingerprint(self, source: Source, listing: Listing) -> str:
+        settings = self._settings
+        reading = {name: getattr(source, name) for name in Source.__struct_fields__ if name not in _NOT_CONTENT}
+        neighbours = [(unpinned(f.label), f.entry.version) for f in listing.files] if source.sequential else None
+        counting = settings.allow_special, settings.engine, settings.segmenter, settings.max_bytes_per_word
+        return fingerprint(reading, neighbours, counting, [libraries()[name] for name in ("tokenloom", "icu4py")])
+
+    def _saved_row(self, source: int, file: InputFile, hashes: list[str]) -> ShardCount | None:
+        row = self._saved.get((self._fingerprints[source], unpinned(file.label), file.entry.version, file.size))
+        # A server that gives no version gives no sign of a change either.
+        return row if row and file.entry.version and all(each in row.tokens for each in hashes) else None
+
+    def unread(self, hashes: list[str]) -> list[list[InputFile]]:
+        """Per source, the files with no saved count for these tokenizers."""
+        stale = [
+            [file for file in listing.files if self._saved_row(source, file, hashes) is None]
+            for source, listing in enumerate(self.listings)
+        ]
+        return [
+            listing.files if files and source.sequential else files
+            for source, listing, files in zip(self._settings.sources, self.listings, stale, strict=True)
+        ]
+
+    def rows(self, runner: Runner | None, tokenizers: list[TokenizerSpec]) -> list[ShardCount]:
+        """Every file's count, in input order. The runner may be None if nothing is unread."""
+        sources, hashes = self._settings.sources, [spec.sha256 for spec in tokenizers]
+        tasks = [
+            CountTask(number, piece)
+            for number, files in enumerate(self.unread(hashes))
+            for piece in (plan_pieces(sources[number], files) if files else ())
+        ]
+        stage = Stage("Counting", _count_piece, list[_SliceCount], (self._settings, tokenizers), tasks)
+        found: dict[tuple[int, InputFile], list[tuple[Slice, _SliceCount]]] = {}
+        for task, results in zip(tasks, runner.map(stage) if runner else [], strict=True):
+            for part, result in zip(task.piece.slices, results, strict=True):
+                found.setdefault((task.source, part.file), []).append((part, result))
+        rows = []
+        for number, listing in enumerate(self.listings):
+            for file in listing.files:
+                parts = found.get((number, file))
+                row = self._new_row(number, file, parts, hashes) if parts else self._saved_row(number, file, hashes)
+                assert row is not None
+                self.reused += not parts
+                counts = replace(row.counts, tokens=row.tokens[hashes[0]] if hashes else None)
+                rows.append(replace(row, source=sources[number].name, file=file.label, counts=counts))
+        return rows
+
+    def _new_row(
+        self, source: int, file: InputFile, parts: list[tuple[Slice, _SliceCount]], hashes: list[str]
+    ) -> ShardCount:
+        results = [result for _, result in parts]
+        return ShardCount(
+            source="",
+            file=file.label,
+            size=file.size,
+            version=file.entry.version,
+            fingerprint=self._fingerprints[source],
+            counts=sum((result.counts for result in results), Counts()),
+            rows=sum((result.read.rows for result in results), Rows()),
+            tokens={name: sum(result.tokens[n] for result in results) for n, name in enumerate(hashes)},
+            lengths=[sum(column) for column in zip_longest(*(result.lengths for result in results), fillvalue=0)],
+            sample=next((result.sample for result in results if result.sample), ""),
+            rejected_rows=rejected_rows([(part, result.read) for part, result in parts]),
+        )
+
+
+def summarise(rows: list[ShardCount], tokenizers: list[TokenizerSpec], reused: int) -> TokenCounts:
+    by_source: dict[str, list[ShardCount]] = {}
+    for row in rows:
+        by_source.setdefault(row.source, []).append(row)
+    for name, own in by_source.items():
+        check_some_rows_are_good(name, sum((r.rows for r in own), Rows()), [x for r in own for x in r.rejected_rows])
+    sources = {name: sum((row.counts for row in own), Counts()) for name, own in by_source.items()}
+    totals = sum(sources.values(), Counts())
+    compared = []
+    for spec in tokenizers if len(tokenizers) > 1 else ():
+        tokens = {name: sum(row.tokens[spec.sha256] for row in own) for name, own in by_source.items()}
+        compared.append(TokenizerCounts(spec.name, spec.sha256, spec.engine, sum(tokens.values()), tokens))
+    return TokenCounts(
+        training_tokens_count=totals.tokens,
+        totals=totals,
+        rows=sum((row.rows for row in rows), Rows()),
+        sources=sources,
+        shards=ShardTally(len(rows), reused),
+        tokenizer=next((TokenizerRecord(spec.name, spec.sha256, spec.engine) for spec in tokenizers), None),
+        tokenizers=compared,
+        rejected_rows=[each for row in rows for each in row.rejected_rows][:MAX_REJECTED_LISTED],
+        format_version=FORMAT_VERSION,
+    )

@@ -1,0 +1,149 @@
+"""count and recount: list the inputs, read what no saved count covers, and save the result."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from corpusio import storage
+from corpusio.errors import InputError, UsageError
+from corpusio.folders.counts import TokenCounts
+from corpusio.folders.manifest import (
+    COUNT_SETTINGS,
+    COUNT_TOKENIZERS,
+    HISTORY,
+    SHARD_COUNTS,
+    TOKEN_COUNTS,
+    Counts,
+    find_manifest,
+    to_json,
+)
+from corpusio.folders.saved_count import HistoryEntry, SavedSettings, SavedTokenizer, ShardCount, read_json, read_lines
+from corpusio.settings import CountSettings
+from corpusio.sources.listing import list_source
+from pipelines.count.files import Tally, summarise
+from pipelines.engine.runner import Runner
+from pipelines.engine.scratch import libraries, scratch_root
+from pipelines.execution import Execution
+from pipelines.inputs import rough_size, urls_of
+from pipelines.shards.output_folder import locked, stored
+from tokenizer.load import load_tokenizer, save_tokenizer, spec_from_bytes
+from tokenizer.spec import TokenizerSpec
+
+Counted = tuple[TokenCounts, list[ShardCount]]
+
+
+def count(settings: CountSettings, execution: Execution) -> Counted:
+    def tokenizers() -> list[TokenizerSpec]:
+        options = {"allow_special": settings.allow_special, "engine": settings.engine}
+        return [load_tokenizer(name, **options) for name in dict.fromkeys(settings.tokenizer)]  # type: ignore[arg-type]
+
+    return _count(settings, execution, tokenizers)
+
+
+def recount(execution: Execution) -> Counted:
+    """Repeat the count saved in the output folder, with the tokenizers' bytes as they were then."""
+    folder = execution.output or ""
+    if (saved := read_json(folder, COUNT_SETTINGS, SavedSettings)) is None:
+        raise InputError(f"{folder} holds no saved count. Make one with `tokenloom count INPUT --output {folder}`.")
+    try:
+        settings = msgspec.convert(saved.settings, CountSettings)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{folder}/{COUNT_SETTINGS} is damaged ({error}). Run count again.") from error
+
+    def restore(tokenizer: SavedTokenizer) -> TokenizerSpec:
+        url = storage.join(folder, COUNT_TOKENIZERS, tokenizer.sha256, "tokenizer.json")
+        data = storage.read(url)
+        spec = spec_from_bytes(tokenizer.name, data, allow_special=settings.allow_special, engine=settings.engine)
+        if spec.sha256 != tokenizer.sha256:
+            raise InputError(f"{url} is not the tokenizer that was saved. Run count again, with --tokenizer.")
+        return spec
+
+    return _count(settings, execution, lambda: list(map(restore, saved.tokenizers)))
+
+
+def _count(settings: CountSettings, execution: Execution, load: Callable[[], list[TokenizerSpec]]) -> Counted:
+    output = execution.output
+    listings = [list_source(source) for source in settings.sources]
+    with ExitStack() as stack:
+        saved: list[ShardCount] = []
+        if output:
+            stack.enter_context(locked(output))
+            _check_folder(output)
+            saved = [] if execution.full else read_lines(output, SHARD_COUNTS, ShardCount)
+        tally = Tally(settings, listings, saved)
+
+        def runner_for(hashes: list[str]) -> Runner | None:
+            if not (files := [file for own in tally.unread(hashes) for file in own]):
+                return None
+            scratch = execution.work_dir or (output and scratch_root(execution, output))
+            return stack.enter_context(Runner(execution, rough_size(files), urls_of(files), scratch))
+
+        early = None if saved else runner_for([])  # workers start while the tokenizers load
+        tokenizers = load()
+        rows = tally.rows(early or runner_for([spec.sha256 for spec in tokenizers]), tokenizers)
+        counts = summarise(rows, tokenizers, tally.reused)
+        if output:
+            commits = {s.name: each.commit for s, each in zip(settings.sources, listings, strict=True) if each.commit}
+            counts = _save(output, settings, commits, tokenizers, rows, counts)
+    return counts, rows
+
+
+def _check_folder(folder: str) -> None:
+    if (manifest := find_manifest(folder)) and manifest.kind == "prepare":
+        raise UsageError(f"{folder} is a prepared folder, with its own {TOKEN_COUNTS}. Choose another --output.")
+    if not storage.stat(storage.join(folder, COUNT_SETTINGS)):
+        for name in (HISTORY, TOKEN_COUNTS, SHARD_COUNTS):
+            if storage.stat(storage.join(folder, name)):
+                raise UsageError(f"{folder} holds a {name} that is no part of a saved count. Choose another --output.")
+
+
+def _changes(before: TokenCounts | None, after: TokenCounts) -> dict[str, Counts]:
+    same_tokenizer = (
+        before and before.tokenizer and after.tokenizer and before.tokenizer.sha256 == after.tokenizer.sha256
+    )
+
+    def minus(new: Counts, old: Counts) -> Counts:
+        change = Counts(*((a or 0) - (b or 0) for a, b in zip(astuple(new), astuple(old), strict=True)))
+        return change if same_tokenizer else replace(change, tokens=None)
+
+    names = {**after.sources, **before.sources} if before else {}
+    return {n: minus(after.sources.get(n, Counts()), before.sources.get(n, Counts())) for n in names if before}
+
+
+def _save(
+    folder: str,
+    settings: CountSettings,
+    commits: dict[str, str],
+    tokenizers: list[TokenizerSpec],
+    rows: list[ShardCount],
+    counts: TokenCounts,
+) -> TokenCounts:
+    """Each file is replaced whole and is right on its own, so stopping between two of them harms nothing."""
+    counts = replace(counts, changes=_changes(read_json(folder, TOKEN_COUNTS, TokenCounts), counts))
+    history = storage.stat(storage.join(folder, HISTORY))
+    entry = HistoryEntry(
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        training_tokens_count=counts.training_tokens_count,
+        totals=counts.totals,
+        sources=counts.sources,
+        tokenizer=counts.tokenizer.sha256 if counts.tokenizer else None,
+        shards=counts.shards.total,
+        shards_read=counts.shards.total - counts.shards.reused,
+    )
+    saved = SavedSettings(
+        settings=stored(settings),
+        tokenizers=[SavedTokenizer(spec.name, spec.sha256) for spec in tokenizers],
+        commits=commits,
+        libraries=libraries(),
+    )
+    for spec in tokenizers:
+        save_tokenizer(spec, folder, f"{COUNT_TOKENIZERS}/{spec.sha256}")
+    storage.write(folder, COUNT_SETTINGS, to_json(saved))
+    storage.write(folder, SHARD_COUNTS, msgspec.json.Encoder().encode_lines(rows))
+    storage.write(folder, TOKEN_COUNTS, to_json(counts))
+    earlier = storage.read(history).rstrip(b"\n") + b"\n" if history and history.size else b""
+    storage.write(folder, HISTORY, earlier + msgspec.json.encode(entry) + b"\n")
+    return counts

@@ -1,0 +1,1 @@
+"""Stages, and the runners, scratch and progress that they need."""

@@ -1,0 +1,1 @@
+"""Runners whose workers share only storage with the driver."""

@@ -1,0 +1,119 @@
+"""Flink and the other runners that take jobs through a job server."""
+
+import os
+import subprocess
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import grpc
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from corpusio.errors import TokenloomError, UsageError
+from pipelines.engine.cluster.loopback import serve_workers
+from pipelines.engine.cluster.wheel import build_wheel
+from pipelines.execution import Execution
+
+# Beam would download these unasked, and with no time limit.
+_PROGRAMS = {"Flink": "flink_job_server_jar", "Spark": "spark_job_server_jar", "Prism": "prism_location"}
+_A_YEAR = 365 * 24 * 3600  # --job_server_timeout limits the whole job, not only its submission
+SECONDS_TO_ANSWER = 20
+_SECONDS_TO_START = 180
+
+
+class Portable:
+    def __init__(self, runner: str, execution: Execution, values: Namespace) -> None:
+        self._runner, self._execution, self._values = runner, execution, values
+        program = _PROGRAMS.get(runner.removesuffix("Runner"))
+        if not values.job_endpoint:
+            if program is None:
+                raise UsageError(f"{runner} needs a job server. Add --job_endpoint HOST:PORT.")
+            if not os.path.isfile(getattr(values, program) or ""):
+                raise UsageError(
+                    f"{runner} needs a job server, and Tokenloom downloads none. Give --{program} a file on this "
+                    "machine, or --job_endpoint the address of one that is running."
+                )
+        embedded = runner == "FlinkRunner" and values.flink_master in ("[local]", "[auto]")
+        self._environment = values.environment_type or ("LOOPBACK" if embedded else "DOCKER")
+        self.shares_disk = self._environment == "LOOPBACK"
+        self._flags: list[str] = []
+
+    def start(self, stack: ExitStack) -> None:
+        """What is started here serves all of a job's stages."""
+        values, workers = self._values, self._execution.workers
+        flags = [f"--job_server_timeout={_A_YEAR}"]
+        if self._runner == "FlinkRunner":  # by default, all slots of a task manager share one Python process
+            flags.append("--sdk_worker_parallelism=0")
+        if workers:  # a job server heeds the one that it knows
+            flags += [f"--parallelism={workers}", f"--direct_num_workers={workers}"]
+        flags += self._execution.beam_options
+        if self._environment == "DOCKER" and not _names_image(values):
+            flags.append(f"--extra_package={build_wheel(stack.enter_context(tempfile.TemporaryDirectory()))}")
+        if self.shares_disk:
+            flags += ["--environment_type=EXTERNAL", f"--environment_config={stack.enter_context(serve_workers())}"]
+        if values.job_endpoint not in (None, "embed") and not _answers(values.job_endpoint, SECONDS_TO_ANSWER):
+            raise TokenloomError(f"{values.job_endpoint}: no job server answers. Start it, or check --job_endpoint.")
+        if self._runner == "FlinkRunner" and not (values.job_endpoint or values.flink_submit_uber_jar):
+            flags.append(f"--job_endpoint={_serve_flink(flags, stack)}")
+        self._flags = flags
+
+    def flags(self, label: str) -> list[str]:
+        return self._flags
+
+    def launched(self, label: str, result: Any) -> None:
+        """A job server has no page to point to."""
+
+
+def _names_image(values: Namespace) -> bool:
+    options = values.environment_options or ()
+    named = any(option.startswith("docker_container_image=") for option in options)
+    return bool(named or values.environment_config or values.sdk_container_image)
+
+
+def _answers(endpoint: str, seconds: float, alive: Callable[[], bool] = lambda: True) -> bool:
+    deadline = time.monotonic() + seconds
+    with grpc.insecure_channel(endpoint, [("grpc.max_reconnect_backoff_ms", 500)]) as channel:
+        ready = grpc.channel_ready_future(channel)
+        while alive() and time.monotonic() < deadline:
+            with suppress(grpc.FutureTimeoutError):
+                ready.result(timeout=0.5)
+                return True
+        ready.cancel()
+    return False
+
+
+def _serve_flink(flags: list[str], stack: ExitStack) -> str:
+    """Beam would start one for every stage, and let Ctrl-C kill it before it could cancel the job."""
+    from apache_beam.runners.portability.flink_runner import FlinkJarJobServer
+
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    server = FlinkJarJobServer(PipelineOptions([f"--artifacts_dir={folder}", *flags]))
+    command, endpoint = server.subprocess_cmd_and_endpoint()
+    output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - the stack closes it
+    try:
+        process = subprocess.Popen(
+            list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+    except OSError as error:
+        raise TokenloomError(f"{command[0]}: cannot run it ({error.strerror}). Install Java for Flink.") from None
+    stack.callback(_stop, process)
+    if not _answers(endpoint, _SECONDS_TO_START, lambda: process.poll() is None):
+        output.seek(0)
+        said = [line for line in output.read().decode(errors="replace").splitlines() if line[:1].strip()]
+        raise TokenloomError(
+            f"Flink's job server did not start{''.join(f' ({line})' for line in said[-1:])}. "
+            "Check --flink_job_server_jar and the version of Java."
+        )
+    return endpoint
+
+
+def _stop(process: subprocess.Popen) -> None:
+    process.terminate()
+    try:
+        process.wait(10)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()

@@ -1,0 +1,45 @@
+"""Beam's local runner inside this process: for one worker, or an input too small to repay more."""
+
+from collections.abc import Callable
+from typing import Any
+
+from corpusio.errors import TokenloomError
+from pipelines.engine.beam_import import import_beam_for_local_use, quiet_beam
+from pipelines.engine.stage import Stage
+
+_idle: list[Any] = []  # pipelines, built and free for another stage
+
+
+def run(stage: Stage, on_advance: Callable[[int], None]) -> bytes:
+    events: dict[str, Any] = {}
+
+    def send(event: str, value: Any) -> None:
+        if event != "advance":
+            events.setdefault(event, value)
+        elif "over" in events:  # Ctrl-C reaches only the caller's thread; this ends the one that works
+            raise TokenloomError("Interrupted.")
+        else:
+            on_advance(value)
+
+    with quiet_beam():
+        import_beam_for_local_use()
+        from pipelines.engine.graph import LOCAL_STAGES
+        from pipelines.engine.local.pipeline import LocalPipeline
+
+        try:
+            pipeline = _idle.pop()
+        except IndexError:
+            pipeline = LocalPipeline(stage.key, 1)
+        LOCAL_STAGES[pipeline.key] = stage, send
+        try:
+            pipeline.run()
+        except Exception:
+            if "error" not in events:
+                raise
+        finally:
+            events["over"] = True
+            LOCAL_STAGES.pop(pipeline.key)
+    if "error" in events:
+        raise events["error"]
+    _idle.append(pipeline)  # not after a failure, when a thread of it may linger
+    return events["result"]

@@ -1,0 +1,83 @@
+"""The driver's end of the local runner with several workers. See supervisor.py for the other."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+
+from corpusio.errors import TokenloomError
+from pipelines.engine.stage import Stage
+
+# -P keeps the current folder, with a user's own tokenizer.py, off the path.
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); from pipelines.engine.local.supervisor import main; main(*sys.argv[2:])"
+)
+# The workers are the parallelism; libraries' own thread pools would only compete with them.
+_ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+# glibc would hand each batch's buffers back to the kernel, and fault them in again for the next. And each stage runs in
+# new threads, so with a heap per thread, and another for Arrow, what one stage freed would be of no use to the next.
+_KEEP_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_ARENA_MAX": "1",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
+
+
+class Pool:
+    """Starts at once and returns, so that Beam is imported while the driver plans."""
+
+    def __init__(self, workers: int) -> None:
+        self._engine, theirs = Pipe()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
+        root = str(Path(__file__).parents[3])
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, root, str(theirs.fileno()), str(workers)],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=self._output,
+            env=_KEEP_MEMORY | dict(os.environ) | _ONE_THREAD,
+            start_new_session=True,  # Ctrl-C is the driver's to handle
+        )
+        self._heard = False
+        theirs.close()
+
+    def run(self, stage: Stage, on_advance: Callable[[int], None]) -> bytes:
+        try:
+            self._engine.send(stage)
+            while True:
+                event, value = self._engine.recv()
+                self._heard = True
+                if event == "advance":
+                    on_advance(value)
+                elif event == "notice":
+                    logging.getLogger("tokenloom").log(*value)
+                elif event == "error":
+                    raise value
+                else:
+                    return value
+        except (EOFError, OSError):
+            self._output.seek(0)
+            last_words = self._output.read().decode(errors="replace").strip().splitlines()[-1:]
+            raise TokenloomError(
+                f"{stage.label}: the process that runs the workers died{''.join(f' ({s})' for s in last_words)}. "
+                "Run the same command again to go on."
+            ) from None
+
+    def close(self) -> None:
+        """The engine ends its workers when it finds the connection closed, however that comes about."""
+        self._engine.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5 if self._heard else 0)
+        if self._process.returncode != 0:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._output.close()

@@ -1,0 +1,27 @@
+"""Where and how a job runs. Unlike its settings, this is never stored."""
+
+from typing import Annotated
+
+from msgspec import Struct
+
+from corpusio.options import option
+
+
+class Execution(Struct, frozen=True, kw_only=True):
+    """None of it changes a byte of any shard."""
+
+    output: Annotated[str | None, option("The folder to write, local or remote.", kind="location")] = None
+    overwrite: Annotated[bool, option("Replace what other settings wrote in the folder.")] = False
+    dry_run: Annotated[bool, option("Print the plan and write nothing.")] = False
+    full: Annotated[bool, option("Read every file again, reusing no saved count.")] = False
+    work_dir: Annotated[
+        str | None, option("Where scratch data goes. Default: inside the output folder.", kind="location")
+    ] = None
+    workers: Annotated[int | None, option("Worker processes. Default: every core.", least=1)] = None
+    runner: Annotated[str, option("DirectRunner, FlinkRunner, PortableRunner, DataflowRunner, ...", metavar="NAME")] = (
+        "DirectRunner"
+    )
+    hf_token_secret: Annotated[
+        str | None, option("The Secret Manager secret from which a cluster's workers take HF_TOKEN.", metavar="NAME")
+    ] = None
+    beam_options: tuple[str, ...] = ()  # as on Beam's command line

@@ -1,0 +1,1 @@
+"""Measuring pieces, sampling them, and running rules over their ledgers."""
