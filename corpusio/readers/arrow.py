@@ -1,7 +1,8 @@
 """Arrow IPC, as a file (Feather) or as a stream (what `datasets` saves), sliced by rows."""
 
+import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from corpusio import storage
@@ -13,38 +14,61 @@ from corpusio.sources.source import Source
 
 
 def most_parts(source: Source, file: InputFile) -> int:
-    """No footer counts the rows, so each slice walks all the batches. That is cheap only in a mapped file."""
-    return 16 if is_plain(file) and storage.is_local(file.entry.url) else 1
+    """Documents' identities follow the slices, so the store must have no say in this."""
+    return 16 if is_plain(file) else 1
 
 
 def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
-    import pyarrow as pa
-
     with opener.seekable(part.file) as stream, explained(part.file, "Arrow", head := stream.read(64)):
-        data = pa.memory_map(part.file.entry.url) if part.parts > 1 else stream
-        start, stop = 0, sys.maxsize
+        data, places, first, start, stop = stream, None, 0, 0, sys.maxsize
         if part.parts > 1:
-            total = sum(map(len, _batches(data, head)))
-            start, stop = total * part.part // part.parts, total * (part.part + 1) // part.parts
-        for before, batch in rows_between(_batches(data, head), 0, start, stop):
+            data, (places, rows, has_dictionary) = _mapped(part.file, stream), _outline(part.file, head).T
+            start, stop = (int(rows.sum()) * n // part.parts for n in (part.part, part.part + 1))
+            # Earlier batches are skipped, unless they bring a dictionary that the slice's own may use.
+            skipped = (rows.cumsum() <= start) & (has_dictionary == 0)
+            places, first = places[~skipped].tolist(), int(rows[skipped].sum())
+        for before, batch in rows_between((batch for *_, batch in _batches(data, head, places)), first, start, stop):
             columns = wanted_columns(source, part.file, batch.schema.names, all_columns)
             batch = batch if columns is None else batch.select(columns)
             batch.validate(full=True)  # Arrow trusts the offsets in a file, and damaged ones would crash it
             yield from to_raw_rows(batch, before)
 
 
-def _batches(data: Any, head: bytes) -> Iterator[Any]:
+def _mapped(file: InputFile, stream: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.memory_map(file.entry.url) if storage.is_local(file.entry.url) else stream
+
+
+@functools.lru_cache(1024)
+def _outline(file: InputFile, head: bytes) -> Any:
+    """Each batch's place, rows, and whether it brings a dictionary. No footer counts rows, so this reads them all."""
+    import numpy as np
+
+    with storage.open(file.entry) as stream:
+        batches = _batches(_mapped(file, stream), head)
+        return np.fromiter(((place, len(batch), brings) for place, brings, batch in batches), (np.int64, 3))
+
+
+def _batches(data: Any, head: bytes, places: Iterable[int] | None = None) -> Iterator[tuple[int, bool, Any]]:
+    """All batches, or those at `places`: numbers in a file, and offsets in a stream."""
     import pyarrow as pa
 
     data.seek(0)
     options = pa.ipc.IpcReadOptions(use_threads=False)
     if head.startswith(b"ARROW1"):
         file = pa.ipc.open_file(data, options=options)
-        batches = map(file.get_batch, range(file.num_record_batches))
+        for place in range(file.num_record_batches) if places is None else places:
+            (batch := file.get_batch(place)).validate()
+            yield place, False, batch  # a file's reader finds the dictionaries itself
     elif head.startswith(b"\xff\xff\xff\xff") or head[3:4] == b"\0":  # older writers begin with a small length
-        batches = pa.ipc.open_stream(data, options=options)
+        reader = pa.ipc.open_stream(data, options=options)
+        for place in iter(data.tell, None) if places is None else places:
+            data.seek(place)
+            dictionaries = reader.stats.num_dictionary_batches
+            if (batch := next(reader, None)) is None:
+                return
+            batch.validate()
+            yield place, reader.stats.num_dictionary_batches > dictionaries, batch
     else:
         raise ValueError("it does not begin as Arrow does")
-    for batch in batches:
-        batch.validate()
-        yield batch
