@@ -7,7 +7,9 @@ from corpusio.folders.manifest import FORMAT_VERSION, Counts, Manifest, Rejected
 MAX_REJECTED_LISTED = 1000  # per file, source and result; `rows.rejected` counts them all
 
 
-class ShardTally(Struct, frozen=True):
+class Reuse(Struct, frozen=True):
+    """Of the shards of a prepared folder, or the input files of a count."""
+
     total: int
     reused: int
 
@@ -31,7 +33,7 @@ class TokenCounts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rows: Rows
     sources: dict[str, Counts]
     splits: dict[str, SplitCounts] = {}  # of a prepared folder
-    shards: ShardTally
+    shards: Reuse
     tokenizer: TokenizerRecord | None
     tokenizers: list[TokenizerCounts] = []  # when several were compared
     changes: dict[str, Counts] = {}  # by source, since the folder's last count
@@ -59,7 +61,7 @@ def counts_of(manifest: Manifest, reused: int = 0) -> TokenCounts:
         rows=sum((source.rows for source in manifest.sources), Rows()),
         sources=by_source(*manifest.splits),
         splits={split: SplitCounts(total(split), by_source(split)) for split in manifest.splits},
-        shards=ShardTally(len(manifest.shards), reused),
+        shards=Reuse(len(manifest.shards), reused),
         tokenizer=manifest.tokenizer,
         rejected_rows=[row for source in manifest.sources for row in source.rejected][:MAX_REJECTED_LISTED],
         format_version=FORMAT_VERSION,

@@ -15,10 +15,10 @@ JOURNAL = ".tokenloom-unfinished.json"  # stands in a folder while shards are be
 TOKEN_COUNTS = "token-counts.json"
 TOKENIZER_FOLDER = "tokenizer"
 REPORT = "report.html"
-COUNT_SETTINGS, SHARD_COUNTS, HISTORY = "count-settings.json", "shard-counts.jsonl", "history.jsonl"
+COUNT_SETTINGS, FILE_COUNTS, HISTORY = "count-settings.json", "shard-counts.jsonl", "history.jsonl"
 COUNT_TOKENIZERS = "tokenizers"  # beside a saved count: a subfolder per tokenizer, named by its SHA-256
 # What Tokenloom writes beside data, at the top of a folder. Never input.
-SIDECARS = {MANIFEST, TOKEN_COUNTS, REPORT, COUNT_SETTINGS, SHARD_COUNTS, HISTORY}
+SIDECARS = {MANIFEST, TOKEN_COUNTS, REPORT, COUNT_SETTINGS, FILE_COUNTS, HISTORY}
 
 
 class Counts(Struct, frozen=True):
@@ -65,7 +65,7 @@ class InputRecord(Struct, frozen=True):
     version: str
 
 
-class Selection(Struct, kw_only=True):
+class SplitRecord(Struct, kw_only=True):
     """What one split asked of one source, and got, in the job's unit."""
 
     asked: int | None  # None: everything
@@ -87,7 +87,7 @@ class SourceRecord(Struct, kw_only=True):
     pieces: int
     pieces_read: int
     bytes_read: int
-    splits: dict[str, Selection] = {}
+    splits: dict[str, SplitRecord] = {}
 
 
 class Shard(Struct, kw_only=True, omit_defaults=True):

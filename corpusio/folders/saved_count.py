@@ -12,7 +12,7 @@ from corpusio.folders.manifest import FORMAT_VERSION, Counts, RejectedRow, Rows,
 T = TypeVar("T")
 
 
-class ShardCount(Struct, kw_only=True):
+class FileCount(Struct, kw_only=True):
     """A line of shard-counts.jsonl: one input file."""
 
     source: str

@@ -1,15 +1,14 @@
 """Counting files in parallel, reusing what an earlier count of the same file found."""
 
-from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from corpusio.folders.counts import MAX_REJECTED_LISTED, ShardTally, TokenCounts, TokenizerCounts
+from corpusio.folders.counts import MAX_REJECTED_LISTED, Reuse, TokenCounts, TokenizerCounts
 from corpusio.folders.manifest import FORMAT_VERSION, Counts, Rows, TokenizerRecord
-from corpusio.folders.saved_count import ShardCount
+from corpusio.folders.saved_count import FileCount
 from corpusio.settings import CountSettings
 from corpusio.sources.hub import unpinned
 from corpusio.sources.pieces import plan_pieces
@@ -17,7 +16,7 @@ from corpusio.sources.records import InputFile, Listing, Piece, Slice
 from corpusio.sources.source import Source
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import fingerprint, libraries
-from pipelines.engine.stage import Stage
+from pipelines.engine.stage import Stage, Task
 from pipelines.inputs import SliceRead, check_some_rows_are_good, read, rejected_rows
 from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
@@ -27,16 +26,6 @@ from transforms.segment import Segmenter
 _SAMPLE_CHARS = 200
 # What a source's files are called or where they are found does not change what is in one.
 _NOT_CONTENT = ("name", "path", "revision", "language", "max_document_size")
-
-
-@dataclass(frozen=True)
-class CountTask:
-    source: int
-    piece: Piece
-
-    @property
-    def size(self) -> int:
-        return self.piece.size
 
 
 class _SliceCount(Struct):
@@ -51,25 +40,25 @@ def _add(ours: list[int], theirs: list[int]) -> list[int]:
     return [a + b for a, b in zip_longest(ours, theirs, fillvalue=0)]
 
 
-def _count_piece(job: tuple[CountSettings, list[TokenizerSpec]], task: CountTask) -> list[_SliceCount]:
+def _count_piece(job: tuple[CountSettings, list[TokenizerSpec]], task: Task[Piece]) -> list[_SliceCount]:
     settings, tokenizers = job
     segmenter, encoders = Segmenter(settings.segmenter, settings.max_bytes_per_word), list(map(get_encoder, tokenizers))
-    tally: list[SliceRead] = []
-    results = [_SliceCount(SliceRead(), tokens=[0] * len(encoders)) for _ in task.piece.slices]
-    for number, batch in read(settings.sources[task.source], task.piece, tally):
+    reads: list[SliceRead] = []
+    results = [_SliceCount(SliceRead(), tokens=[0] * len(encoders)) for _ in task.item.slices]
+    for number, batch in read(settings.sources[task.group], task.item, reads):
         if texts := list(filter(None, batch.texts)):
             result, units = results[number], count_text(texts, segmenter)
             result.counts += Counts(len(texts), *(int(column.sum()) for column in units))
             result.tokens = _add(result.tokens, [sum(map(len, encoder.encode(texts))) for encoder in encoders])
             result.lengths = _add(result.lengths, np.bincount(np.log2(units.bytes).astype(np.int64)).tolist())
             result.sample = result.sample or texts[0][:_SAMPLE_CHARS]
-    return [replace(result, read=seen) for result, seen in zip(results, tally, strict=True)]
+    return [replace(result, read=seen) for result, seen in zip(results, reads, strict=True)]
 
 
-class Tally:
+class FileCounter:
     """A count in the making: a row per file, each either still good from last time or to be read."""
 
-    def __init__(self, settings: CountSettings, listings: list[Listing], saved: list[ShardCount]) -> None:
+    def __init__(self, settings: CountSettings, listings: list[Listing], saved: list[FileCount]) -> None:
         self._settings, self.listings = settings, listings
         self._saved = {(row.fingerprint, unpinned(row.file), row.version, row.size): row for row in saved}
         self._fingerprints = [self._fingerprint(*pair) for pair in zip(settings.sources, listings, strict=True)]
@@ -82,7 +71,7 @@ class Tally:
         counting = settings.allow_special, settings.engine, settings.segmenter, settings.max_bytes_per_word
         return fingerprint(reading, neighbours, counting, [libraries()[name] for name in ("tokenloom", "icu4py")])
 
-    def _saved_row(self, source: int, file: InputFile, hashes: list[str]) -> ShardCount | None:
+    def _saved_row(self, source: int, file: InputFile, hashes: list[str]) -> FileCount | None:
         row = self._saved.get((self._fingerprints[source], unpinned(file.label), file.entry.version, file.size))
         # A server that gives no version gives no sign of a change either.
         return row if row and file.entry.version and all(each in row.tokens for each in hashes) else None
@@ -98,19 +87,19 @@ class Tally:
             for source, listing, files in zip(self._settings.sources, self.listings, stale, strict=True)
         ]
 
-    def rows(self, runner: Runner | None, tokenizers: list[TokenizerSpec]) -> list[ShardCount]:
+    def rows(self, runner: Runner | None, tokenizers: list[TokenizerSpec]) -> list[FileCount]:
         """Every file's count, in input order. The runner may be None if nothing is unread."""
         sources, hashes = self._settings.sources, [spec.sha256 for spec in tokenizers]
         tasks = [
-            CountTask(number, piece)
-            for number, files in enumerate(self.unread(hashes))
-            for piece in (plan_pieces(sources[number], files) if files else ())
+            Task(source, number, piece.size, piece)
+            for source, files in enumerate(self.unread(hashes))
+            for number, piece in enumerate(plan_pieces(sources[source], files) if files else ())
         ]
         stage = Stage("Counting", _count_piece, list[_SliceCount], (self._settings, tokenizers), tasks)
         found: dict[tuple[int, InputFile], list[tuple[Slice, _SliceCount]]] = {}
         for task, results in zip(tasks, runner.map(stage) if runner else [], strict=True):
-            for part, result in zip(task.piece.slices, results, strict=True):
-                found.setdefault((task.source, part.file), []).append((part, result))
+            for part, result in zip(task.item.slices, results, strict=True):
+                found.setdefault((task.group, part.file), []).append((part, result))
         rows = []
         for number, listing in enumerate(self.listings):
             for file in listing.files:
@@ -124,9 +113,9 @@ class Tally:
 
     def _new_row(
         self, source: int, file: InputFile, parts: list[tuple[Slice, _SliceCount]], hashes: list[str]
-    ) -> ShardCount:
+    ) -> FileCount:
         results = [result for _, result in parts]
-        return ShardCount(
+        return FileCount(
             source="",
             file=file.label,
             size=file.size,
@@ -141,8 +130,8 @@ class Tally:
         )
 
 
-def summarise(rows: list[ShardCount], tokenizers: list[TokenizerSpec], reused: int) -> TokenCounts:
-    by_source: dict[str, list[ShardCount]] = {}
+def summarise(rows: list[FileCount], tokenizers: list[TokenizerSpec], reused: int) -> TokenCounts:
+    by_source: dict[str, list[FileCount]] = {}
     for row in rows:
         by_source.setdefault(row.source, []).append(row)
     for name, own in by_source.items():
@@ -158,7 +147,7 @@ def summarise(rows: list[ShardCount], tokenizers: list[TokenizerSpec], reused: i
         totals=totals,
         rows=sum((row.rows for row in rows), Rows()),
         sources=sources,
-        shards=ShardTally(len(rows), reused),
+        shards=Reuse(len(rows), reused),
         tokenizer=next((TokenizerRecord(spec.name, spec.sha256, spec.engine) for spec in tokenizers), None),
         tokenizers=compared,
         rejected_rows=[each for row in rows for each in row.rejected_rows][:MAX_REJECTED_LISTED],

@@ -13,17 +13,17 @@ from corpusio.folders.counts import TokenCounts
 from corpusio.folders.manifest import (
     COUNT_SETTINGS,
     COUNT_TOKENIZERS,
+    FILE_COUNTS,
     HISTORY,
-    SHARD_COUNTS,
     TOKEN_COUNTS,
     Counts,
     find_manifest,
     to_json,
 )
-from corpusio.folders.saved_count import HistoryEntry, SavedSettings, SavedTokenizer, ShardCount, read_json, read_lines
+from corpusio.folders.saved_count import FileCount, HistoryEntry, SavedSettings, SavedTokenizer, read_json, read_lines
 from corpusio.settings import CountSettings
 from corpusio.sources.listing import list_source
-from pipelines.count.files import Tally, summarise
+from pipelines.count.files import FileCounter, summarise
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import libraries, scratch_root
 from pipelines.execution import Execution
@@ -32,7 +32,7 @@ from pipelines.shards.output_folder import locked, stored
 from tokenizer.load import load_tokenizer, save_tokenizer, spec_from_bytes
 from tokenizer.spec import TokenizerSpec
 
-Counted = tuple[TokenCounts, list[ShardCount]]
+Counted = tuple[TokenCounts, list[FileCount]]
 
 
 def count(settings: CountSettings, execution: Execution) -> Counted:
@@ -68,23 +68,23 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
     output = execution.output
     listings = [list_source(source) for source in settings.sources]
     with ExitStack() as stack:
-        saved: list[ShardCount] = []
+        saved: list[FileCount] = []
         if output:
             stack.enter_context(locked(output))
             _check_folder(output)
-            saved = [] if execution.full else read_lines(output, SHARD_COUNTS, ShardCount)
-        tally = Tally(settings, listings, saved)
+            saved = [] if execution.full else read_lines(output, FILE_COUNTS, FileCount)
+        counter = FileCounter(settings, listings, saved)
 
         def runner_for(hashes: list[str]) -> Runner | None:
-            if not (files := [file for own in tally.unread(hashes) for file in own]):
+            if not (files := [file for own in counter.unread(hashes) for file in own]):
                 return None
             scratch = execution.work_dir or (output and scratch_root(execution, output))
             return stack.enter_context(Runner(execution, rough_size(files), urls_of(files), scratch))
 
         early = None if saved else runner_for([])  # workers start while the tokenizers load
         tokenizers = load()
-        rows = tally.rows(early or runner_for([spec.sha256 for spec in tokenizers]), tokenizers)
-        counts = summarise(rows, tokenizers, tally.reused)
+        rows = counter.rows(early or runner_for([spec.sha256 for spec in tokenizers]), tokenizers)
+        counts = summarise(rows, tokenizers, counter.reused)
         if output:
             commits = {s.name: each.commit for s, each in zip(settings.sources, listings, strict=True) if each.commit}
             counts = _save(output, settings, commits, tokenizers, rows, counts)
@@ -95,7 +95,7 @@ def _check_folder(folder: str) -> None:
     if (manifest := find_manifest(folder)) and manifest.kind == "prepare":
         raise UsageError(f"{folder} is a prepared folder, with its own {TOKEN_COUNTS}. Choose another --output.")
     if not storage.stat(storage.join(folder, COUNT_SETTINGS)):
-        for name in (HISTORY, TOKEN_COUNTS, SHARD_COUNTS):
+        for name in (HISTORY, TOKEN_COUNTS, FILE_COUNTS):
             if storage.stat(storage.join(folder, name)):
                 raise UsageError(f"{folder} holds a {name} that is no part of a saved count. Choose another --output.")
 
@@ -118,7 +118,7 @@ def _save(
     settings: CountSettings,
     commits: dict[str, str],
     tokenizers: list[TokenizerSpec],
-    rows: list[ShardCount],
+    rows: list[FileCount],
     counts: TokenCounts,
 ) -> TokenCounts:
     """Each file is replaced whole and is right on its own, so stopping between two of them harms nothing."""
@@ -142,7 +142,7 @@ def _save(
     for spec in tokenizers:
         save_tokenizer(spec, folder, f"{COUNT_TOKENIZERS}/{spec.sha256}")
     storage.write(folder, COUNT_SETTINGS, to_json(saved))
-    storage.write(folder, SHARD_COUNTS, msgspec.json.Encoder().encode_lines(rows))
+    storage.write(folder, FILE_COUNTS, msgspec.json.Encoder().encode_lines(rows))
     storage.write(folder, TOKEN_COUNTS, to_json(counts))
     earlier = storage.read(history).rstrip(b"\n") + b"\n" if history and history.size else b""
     storage.write(folder, HISTORY, earlier + msgspec.json.encode(entry) + b"\n")

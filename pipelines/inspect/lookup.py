@@ -8,7 +8,7 @@ from corpusio.errors import TokenloomError, UsageError
 from corpusio.folders.manifest import InputRecord
 from corpusio.readers.decoding import lines_before
 from corpusio.sources.records import InputFile
-from pipelines.inspect.view import Entry, SplitView
+from pipelines.inspect.view import IndexEntry, SplitView
 
 MOST_TOKENS = 1_000_000  # decoded at once
 
@@ -63,11 +63,11 @@ def _lines_before(record: InputRecord, byte: int) -> int | None:
         return None
 
 
-def input_of(view: SplitView, entry: Entry) -> InputRecord:
+def input_of(view: SplitView, entry: IndexEntry) -> InputRecord:
     return next(source for source in view.manifest.sources if source.name == entry.source).inputs[entry.file]
 
 
-def _origin(view: SplitView, entry: Entry) -> dict:
+def _origin(view: SplitView, entry: IndexEntry) -> dict:
     record = input_of(view, entry)
     earlier = _lines_before(record, entry.from_byte) if entry.from_byte else 0
     return {

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from corpusio.folders import index
-from pipelines.inspect.view import Entry, SplitView
+from pipelines.inspect.view import IndexEntry, SplitView
 
 MOST_EXAMPLES = 2_000_000
 MOST_SHARDS = 256
@@ -56,14 +56,14 @@ def document_lengths(view: SplitView) -> Lengths:
     return lengths
 
 
-def first_examples(view: SplitView, source: str, count: int) -> list[tuple[Entry, str]]:
+def first_examples(view: SplitView, source: str, count: int) -> list[tuple[IndexEntry, str]]:
     """A source's first examples, each with the start of its text."""
     shards = (shard for shard in view.shards if source in shard.counts)
     entries = islice((entry for shard in shards for entry in view.entries(shard, source=source)), count)
     return [(entry, _start_of(view, entry)) for entry in entries]
 
 
-def _start_of(view: SplitView, entry: Entry) -> str:
+def _start_of(view: SplitView, entry: IndexEntry) -> str:
     if not view.format.holds_ids:
         return next(view.rows(entry)).text
     return view.encoder.decode(view.ids(entry.shard.name, view.positions_of(entry)[:_SAMPLE_TOKENS]))

@@ -28,7 +28,7 @@ from tokenizer.load import spec_from_bytes
 _COLUMNS = ["source", "file", "row", "from_byte", "epoch", "chunk", "last", "truncated", "tokens"]
 
 
-class Entry(Struct, frozen=True):
+class IndexEntry(Struct, frozen=True):
     """An example's row of the index, and where the example lies."""
 
     shard: Shard
@@ -46,7 +46,7 @@ class Entry(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Run:
+class ServedRange:
     """The positions that one file hands to a trainer."""
 
     shard: Shard
@@ -69,7 +69,7 @@ class SplitView:
         self.shards = sorted((shard for own in self._streams.values() for shard in own), key=self._sort_key)
         served = [self.format.served(shard, self.layout) for shard in self.shards]
         *offsets, self.tokens = accumulate(map(len, served), initial=0)
-        self._runs = [Run(*run) for run in zip(self.shards, offsets, served, strict=True) if run[2]]
+        self._runs = [ServedRange(*run) for run in zip(self.shards, offsets, served, strict=True) if run[2]]
         self.examples = sum(shard.examples for shard in self.shards)
         self.markers_lead = any(self.format.window(shard, self.layout).start < 0 for shard in self.shards)
 
@@ -90,22 +90,22 @@ class SplitView:
             raise InputError(f"{url} is not the tokenizer that the shards were made with. Restore it.")
         return get_encoder(spec)
 
-    def runs(self, start: int, stop: int) -> Iterator[Run]:
+    def runs(self, start: int, stop: int) -> Iterator[ServedRange]:
         """Where the tokens at these offsets are."""
         for run in self._runs:
             if part := run.positions[max(0, start - run.offset) : max(0, stop - run.offset)]:
-                yield Run(run.shard, max(start, run.offset), part)
+                yield ServedRange(run.shard, max(start, run.offset), part)
 
     def offset_of(self, stream: str, position: int) -> int | None:
         """None for a token that the reader skips."""
         runs = (run for run in self._runs if run.shard.name == stream and position in run.positions)
         return next((run.offset + position - run.positions.start for run in runs), None)
 
-    def number_of(self, entry: Entry) -> int:
+    def number_of(self, entry: IndexEntry) -> int:
         """The example's number in the split."""
         return sum(shard.examples for shard in self.shards[: self.shards.index(entry.shard)]) + entry.number
 
-    def positions_of(self, entry: Entry) -> range:
+    def positions_of(self, entry: IndexEntry) -> range:
         """The example's tokens, with its document's marker where this format puts it."""
         start, stop = entry.position, entry.position + entry.tokens
         return range(start - (entry.chunk == 0), stop - entry.last) if self.markers_lead else range(start, stop)
@@ -120,7 +120,9 @@ class SplitView:
         if (number, position) != (shard.examples, shard.start + shard.tokens):
             raise DamagedFile(index.path(shard), "it does not list the examples that the manifest counts")
 
-    def entries(self, shard: Shard, number: int = 0, position: int = -1, source: str | None = None) -> Iterator[Entry]:
+    def entries(
+        self, shard: Shard, number: int = 0, position: int = -1, source: str | None = None
+    ) -> Iterator[IndexEntry]:
         """The shard's examples from this number on, that end after this position, and are of this source."""
         for first, ends, batch in self._batches(shard):
             wanted = (np.arange(first, first + len(batch)) >= number) & (ends > position)
@@ -128,19 +130,19 @@ class SplitView:
                 wanted &= index.column(batch, "source") == source
             for n in wanted.nonzero()[0].tolist():
                 (row,) = batch.slice(n, 1).to_pylist()
-                yield Entry(shard, first + n, int(ends[n]) - row["tokens"], **row)
+                yield IndexEntry(shard, first + n, int(ends[n]) - row["tokens"], **row)
 
-    def entry_numbered(self, number: int) -> Entry:
+    def entry_numbered(self, number: int) -> IndexEntry:
         for shard in self.shards:
             if number < shard.examples:
                 return next(self.entries(shard, number=number))
             number -= shard.examples
         raise IndexError(number)
 
-    def entry_at(self, stream: str, position: int) -> Entry:
+    def entry_at(self, stream: str, position: int) -> IndexEntry:
         """The example that a token belongs to. A marker that leads belongs to the document after it."""
 
-        def holding(position: int) -> Entry:
+        def holding(position: int) -> IndexEntry:
             shard = next(shard for shard in self._streams[stream] if position < shard.start + shard.tokens)
             return next(self.entries(shard, position=position))
 
@@ -172,7 +174,7 @@ class SplitView:
             part = ids[max(0, positions.start - entry.position) : positions.stop - entry.position]
             yield np.array(part, self.layout.dtype)
 
-    def rows(self, entry: Entry) -> Iterator[Row]:
+    def rows(self, entry: IndexEntry) -> Iterator[Row]:
         """The JSONL rows of the example and of those after it in its shard."""
         yield from islice(Jsonl().read_rows(self.folder, entry.shard, self.layout), entry.number, None)
         raise DamagedFile(Jsonl().paths(entry.shard, self.layout)[0], "it has fewer rows than the manifest counts")

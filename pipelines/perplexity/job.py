@@ -52,7 +52,7 @@ def perplexity(settings: PerplexitySettings, execution: Execution) -> Perplexity
             raise InputError(
                 f"{name} has fewer than 2 tokens, so none can be scored. Check the input and --text-field."
             )
-    if rejected := sum(seen.rows.rejected for tally in reads for seen in tally):
+    if rejected := sum(seen.rows.rejected for own in reads for seen in own):
         log.warning(f"Rejected rows: {rejected:,}. `tokenloom count` lists them.")
 
     model = score.load_model(settings.model)

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from corpusio.errors import TokenloomError
-from corpusio.folders.manifest import Counts, Selection, Shard, SourceRecord
+from corpusio.folders.manifest import Counts, Shard, SourceRecord, SplitRecord
 from pipelines.inputs import Input, SliceRead, line_bases, paired, source_record
 from pipelines.ledger.documents import PieceTask
 from pipelines.prepare import select
@@ -57,7 +57,7 @@ def add_splits(
             limit = select.allowed(feed, available) if split == "train" else share.available.get(split, asked or 0)
             if asked is not None:
                 _check_budget(plan, f"{record.name}'s {split} split", got, min(asked, limit))
-            record.splits[split] = Selection(
+            record.splits[split] = SplitRecord(
                 asked=asked,
                 available=available,
                 got=got,

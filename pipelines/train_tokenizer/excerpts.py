@@ -18,6 +18,7 @@ from msgspec import Struct
 from corpusio import storage
 from corpusio.settings import TrainTokenizerSettings
 from corpusio.sources.records import Piece
+from pipelines.engine.stage import Task
 from pipelines.inputs import SliceRead, read
 from tokenizer.train import shortened
 from transforms.count import count_text
@@ -38,28 +39,13 @@ class Excerpt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class Sampling:
     settings: TrainTokenizerSettings
     scratch: str
+    levels: tuple[tuple[int, int], ...] = ()  # by source, once measured: the highest to hold out, and to sample
 
 
-@dataclass(frozen=True)
-class Task:
-    source: int
-    number: int  # among the source's pieces
-    piece: Piece
-    held_out_to: int = -1  # the highest levels to keep
-    sample_to: int = -1
-
-    @property
-    def size(self) -> int:
-        return self.piece.size
-
-    def file(self, kind: str) -> str:
-        return f"{kind}-{self.source}-{self.number}.jsonl"
-
-
-class Measured(Struct):
+class PieceSizes(Struct):
     by_position: Histogram
     by_text: Histogram
     units: int  # in the recipe's unit, unless that is bytes or tokens
@@ -82,11 +68,13 @@ def _levels(ranked: np.ndarray) -> list[int]:
     return (np.log2(ranked.astype(np.float64) + 1) * _LEVELS_PER_DOUBLING).astype(np.int64).tolist()
 
 
-def _ranked(job: Job, task: Task, reads: list[SliceRead]) -> Iterator[tuple[list[str], list[tuple[Excerpt, int, int]]]]:
+def _ranked(
+    job: Sampling, task: Task[Piece], reads: list[SliceRead]
+) -> Iterator[tuple[list[str], list[tuple[Excerpt, int, int]]]]:
     """Each batch's texts, and their excerpts with the levels by position and by text."""
-    source, seed = job.settings.sources[task.source], job.settings.seed
+    source, seed = job.settings.sources[task.group], job.settings.seed
     passed = 0
-    for _, batch in read(source, task.piece, reads):
+    for _, batch in read(source, task.item, reads):
         # Once cut into excerpts, an endless run could no longer be told from ordinary unspaced text.
         texts = list(shortened(batch.texts)) if job.settings.model == "unigram" else batch.texts
         excerpts = [excerpt for text in texts for excerpt in cut(text)]
@@ -96,8 +84,8 @@ def _ranked(job: Job, task: Task, reads: list[SliceRead]) -> Iterator[tuple[list
         yield texts, list(zip(excerpts, _levels(by_position), _levels(by_text), strict=True))
 
 
-def measure(job: Job, task: Task) -> Measured:
-    result, unit = Measured(Counter(), Counter(), 0, []), job.settings.unit
+def measure(job: Sampling, task: Task[Piece]) -> PieceSizes:
+    result, unit = PieceSizes(Counter(), Counter(), 0, []), job.settings.unit
     for texts, excerpts in _ranked(job, task, result.reads):
         for excerpt, by_position, by_text in excerpts:
             size = len(excerpt.text.encode())
@@ -110,28 +98,25 @@ def measure(job: Job, task: Task) -> Measured:
     return result
 
 
-class Kept(Struct):
-    sample: Histogram
-
-
-def keep(job: Job, task: Task) -> Kept:
-    """Write the piece's held-out excerpts, and its candidates for the sample."""
-    kept, encoder = Kept(Counter()), msgspec.json.Encoder()
+def keep(job: Sampling, task: Task[Piece]) -> Histogram:
+    """Write the piece's held-out excerpts, and its candidates for the sample. Gives the sizes of those."""
+    kept, encoder = Counter[int](), msgspec.json.Encoder()
+    held_out_to, sample_to = job.levels[task.group]
     held_out: dict[str, Excerpt] = {}
-    with storage.create(job.scratch, task.file("sample")) as sink:
+    with storage.create(job.scratch, f"sample-{task.key}.jsonl") as sink:
         for _, excerpts in _ranked(job, task, []):
             chosen = []
             for excerpt, by_position, by_text in excerpts:
-                if by_text <= task.held_out_to:
+                if by_text <= held_out_to:
                     held_out.setdefault(excerpt.text, excerpt)
-                elif by_position <= task.sample_to:
+                elif by_position <= sample_to:
                     chosen.append((excerpt.text, excerpt.continues, by_position))
-                    kept.sample[by_position] += len(excerpt.text.encode())
+                    kept[by_position] += len(excerpt.text.encode())
             sink.write(encoder.encode_lines(chosen))
-    storage.write(job.scratch, task.file("held-out"), encoder.encode_lines(held_out.values()))
+    storage.write(job.scratch, f"held-out-{task.key}.jsonl", encoder.encode_lines(held_out.values()))
     return kept
 
 
-def stored(job: Job, task: Task, kind: str) -> Iterator[Excerpt]:
-    with storage.open(storage.join(job.scratch, task.file(kind))) as lines:
+def read_kept(job: Sampling, task: Task[Piece], kind: str) -> Iterator[Excerpt]:
+    with storage.open(storage.join(job.scratch, f"{kind}-{task.key}.jsonl")) as lines:
         yield from map(msgspec.json.Decoder(Excerpt).decode, lines)

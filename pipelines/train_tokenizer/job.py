@@ -19,7 +19,7 @@ from pipelines.inputs import Input, files_of, rough_size, urls_of
 from pipelines.results import HeldOut, SourceSample, TrainedTokenizer
 from pipelines.shards.output_folder import check_apart, locked, stored
 from pipelines.train_tokenizer import saved
-from pipelines.train_tokenizer.excerpts import Excerpt, Job
+from pipelines.train_tokenizer.excerpts import Excerpt, Sampling
 from pipelines.train_tokenizer.fit import Files, fit
 from pipelines.train_tokenizer.sample import Drawn, draw, excerpts_of, mix
 from tokenizer import hub
@@ -55,7 +55,7 @@ def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution) -> T
             record, files = found
         else:
             result, files = _train(settings, execution, inputs, output)
-            record = saved.Record(
+            record = saved.TrainingRecord(
                 fingerprint=fingerprint, settings=decisive, libraries=scratch.libraries(), result=result
             )
         if not in_output:
@@ -71,7 +71,7 @@ def _train(
     settings: TrainTokenizerSettings, execution: Execution, inputs: list[Input], output: str
 ) -> tuple[TrainedTokenizer, Files]:
     assert settings.sample_size is not None
-    job, listed = Job(settings, f"{scratch.scratch_root(execution, output)}-sample"), files_of(inputs)
+    job, listed = Sampling(settings, f"{scratch.scratch_root(execution, output)}-sample"), files_of(inputs)
     trainer = partial(
         train,
         model=settings.model,

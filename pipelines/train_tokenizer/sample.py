@@ -10,10 +10,10 @@ from corpusio.errors import InputError
 from corpusio.folders.manifest import SourceRecord
 from corpusio.settings import PrepareSettings, TrainTokenizerSettings
 from pipelines.engine.runner import Runner
-from pipelines.engine.stage import Stage
+from pipelines.engine.stage import Stage, Task
 from pipelines.inputs import Input, source_record
 from pipelines.prepare.plan import training_budgets
-from pipelines.train_tokenizer.excerpts import Excerpt, Histogram, Job, Kept, Measured, Task, keep, measure, stored
+from pipelines.train_tokenizer.excerpts import Excerpt, Histogram, PieceSizes, Sampling, keep, measure, read_kept
 from transforms.select import share_out
 from transforms.shuffle import salt
 
@@ -48,10 +48,11 @@ def mix(settings: TrainTokenizerSettings) -> list[float | None]:
     return list(training_budgets(PrepareSettings(sources=sources, train_units=settings.train_units)))
 
 
-def draw(job: Job, inputs: list[Input], size: int, runner: Runner) -> list[Drawn]:
+def draw(job: Sampling, inputs: list[Input], size: int, runner: Runner) -> list[Drawn]:
     """Choose at most `size` bytes in two passes: the first measures, the second keeps."""
     tasks = [_spread(number, each, size, job.settings.seed) for number, each in enumerate(inputs)]
-    results = iter(runner.map(Stage("Measuring", measure, Measured, job, [task for own in tasks for task in own])))
+    every_task = [task for own in tasks for task in own]
+    results = iter(runner.map(Stage("Measuring", measure, PieceSizes, job, every_task)))
     measured = [[next(results) for _ in own] for own in tasks]
     records = [
         source_record([(each, {task.number: result.reads for task, result in zip(own, found, strict=True)})])
@@ -70,24 +71,25 @@ def draw(job: Job, inputs: list[Input], size: int, runner: Runner) -> list[Drawn
         job.settings, size, wanted, [n - spared for n, (_, spared) in zip(totals, held_out, strict=True)]
     )
 
-    for own, found, budget, (level, spared) in zip(tasks, measured, budgets, held_out, strict=True):
-        enough = _reach(_added(result.by_position for result in found), budget + spared)[0]  # held out or not
-        own[:] = [replace(task, held_out_to=level, sample_to=enough) for task in own]
-    kept = iter(runner.map(Stage("Sampling", keep, Kept, job, [task for own in tasks for task in own])))
+    levels = tuple(
+        (level, _reach(_added(result.by_position for result in found), budget + spared)[0])  # held out or not
+        for found, budget, (level, spared) in zip(measured, budgets, held_out, strict=True)
+    )
+    kept = iter(runner.map(Stage("Sampling", keep, Histogram, replace(job, levels=levels), every_task)))
     drawn = []
     for record, own, budget in zip(records, tasks, budgets, strict=True):
-        level, below = _reach(_added([next(kept).sample for _ in own]), budget)
-        distinct = {excerpt.text: excerpt for task in own for excerpt in stored(job, task, "held-out")}
+        level, below = _reach(_added([next(kept) for _ in own]), budget)
+        distinct = {excerpt.text: excerpt for task in own for excerpt in read_kept(job, task, "held-out")}
         drawn.append(Drawn(record, own, list(distinct.values()), level, budget - below, budget))
     return drawn
 
 
-def excerpts_of(job: Job, drawn: list[Drawn]) -> Iterator[Excerpt]:
+def excerpts_of(job: Sampling, drawn: list[Drawn]) -> Iterator[Excerpt]:
     """The sample, from scratch. It adds up each source's `taken` as it goes."""
     barred = {excerpt.text for each in drawn for excerpt in each.held_out}  # another source may hold a copy
     for each in drawn:
         room = each.last_bytes
-        for excerpt in (excerpt for task in each.tasks for excerpt in stored(job, task, "sample")):
+        for excerpt in (excerpt for task in each.tasks for excerpt in read_kept(job, task, "sample")):
             if excerpt.level > each.last_level or excerpt.text in barred:
                 continue
             data = excerpt.text.encode()
@@ -108,7 +110,7 @@ def _spread(source: int, input: Input, size: int, seed: int) -> list[Task]:
     numbers = [each[salt(seed, "pieces", input.source.name, each.start) % len(each)] for each in stretches]
     if wanted < count:
         log.info(f"{input.source.name}: sampling from {wanted:,} of its {count:,} pieces, spread evenly over it.")
-    return [Task(source, number, input.pieces[number]) for number in numbers]
+    return [Task(source, number, input.pieces[number].size, input.pieces[number]) for number in numbers]
 
 
 def _added(histograms: Iterable[Histogram]) -> Histogram:

@@ -19,7 +19,7 @@ _FILES = ("tokenizer_config.json", "tokenizer.json")
 _OVERRIDING = ("special_tokens_map.json", "added_tokens.json")  # an earlier tokenizer's would apply to the new one
 
 
-class Record(Struct, kw_only=True):
+class TrainingRecord(Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     fingerprint: str  # of the settings and the inputs' versions
     settings: dict[str, Any]
@@ -28,7 +28,7 @@ class Record(Struct, kw_only=True):
     files: list[Written] = []
 
 
-def claim(folder: str, fingerprint: str, overwrite: bool) -> tuple[Record, Files] | None:
+def claim(folder: str, fingerprint: str, overwrite: bool) -> tuple[TrainingRecord, Files] | None:
     """What the same training left in the folder, if anything. Another tokenizer there needs `overwrite`."""
     if find_manifest(folder) or storage.stat(storage.join(folder, JOURNAL)):
         raise UsageError(f"{folder} holds Tokenloom's shards. Give the tokenizer an --output of its own.")
@@ -36,7 +36,7 @@ def claim(folder: str, fingerprint: str, overwrite: bool) -> tuple[Record, Files
         return None
     entry = storage.stat(storage.join(folder, RECORD))
     try:
-        record = msgspec.json.decode(storage.read(entry), type=Record) if entry else None
+        record = msgspec.json.decode(storage.read(entry), type=TrainingRecord) if entry else None
     except msgspec.DecodeError:
         record = None
     if not (
@@ -52,7 +52,7 @@ def claim(folder: str, fingerprint: str, overwrite: bool) -> tuple[Record, Files
     return record, {name: storage.read(storage.join(folder, name)) for name in _FILES}
 
 
-def save(folder: str, record: Record, files: Files) -> None:
+def save(folder: str, record: TrainingRecord, files: Files) -> None:
     """tokenizer.json goes first and comes last, so that a half-written folder does not load."""
     stale = (storage.join(folder, name) for name in ("tokenizer.json", *_OVERRIDING))
     storage.delete([url for url in stale if storage.stat(url)])

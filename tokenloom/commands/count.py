@@ -1,7 +1,7 @@
 import os
 
 from corpusio.folders.counts import TokenCounts
-from corpusio.folders.saved_count import ShardCount
+from corpusio.folders.saved_count import FileCount
 from corpusio.settings import CountSettings
 from pipelines.execution import Execution
 from tokenloom.api import COUNT
@@ -9,7 +9,7 @@ from tokenloom.configure import RUNNING
 from tokenloom.flags import folder_command, input_command
 from tokenloom.printing import describe_rows, print_counts, print_json, print_table, say, warn_of_rejected
 
-_SHARDS_SHOWN = 20
+_FILES_SHOWN = 20
 
 
 @input_command(COUNT)
@@ -28,14 +28,14 @@ def recount(execution: Execution, as_json: bool) -> None:
     _print(*recount(execution), as_json)
 
 
-def _print(counts: TokenCounts, shards: list[ShardCount], as_json: bool) -> None:
+def _print(counts: TokenCounts, files: list[FileCount], as_json: bool) -> None:
     warn_of_rejected(counts.rows, counts.rejected_rows)
     if as_json:
         print_json(counts)
         return
-    if 1 < len(shards) <= _SHARDS_SHOWN:
-        common = os.path.commonprefix([shard.file for shard in shards]).rfind("/") + 1  # noqa: RUF071 - cut at a slash
-        print_counts("shard", [(shard.file[common:], shard.counts) for shard in shards])
+    if 1 < len(files) <= _FILES_SHOWN:
+        common = os.path.commonprefix([file.file for file in files]).rfind("/") + 1  # noqa: RUF071 - cut at a slash
+        print_counts("shard", [(file.file[common:], file.counts) for file in files])
         say()
     total = [("total", counts.totals)] if len(counts.sources) > 1 else []
     print_counts("source", [*counts.sources.items(), *total])
@@ -58,7 +58,7 @@ def _print(counts: TokenCounts, shards: list[ShardCount], as_json: bool) -> None
         print_counts("since last time", list(counts.changes.items()), signed=True)
     say()
     say(describe_rows(counts.rows))
-    listed = " With --output, shard-counts.jsonl lists each." if len(shards) > _SHARDS_SHOWN else ""
+    listed = " With --output, shard-counts.jsonl lists each." if len(files) > _FILES_SHOWN else ""
     say(f"Shards: {counts.shards.total - counts.shards.reused:,} read, {counts.shards.reused:,} reused.{listed}")
     if counts.tokenizer:
         say(f"Tokenizer: {counts.tokenizer.name}, on {counts.tokenizer.engine}.")

@@ -3,21 +3,21 @@
 from itertools import zip_longest
 
 from corpusio.folders.counts import TokenCounts
-from corpusio.folders.manifest import COUNT_SETTINGS, HISTORY, SHARD_COUNTS, Rows
-from corpusio.folders.saved_count import HistoryEntry, SavedSettings, ShardCount, read_json, read_lines
+from corpusio.folders.manifest import COUNT_SETTINGS, FILE_COUNTS, HISTORY, Rows
+from corpusio.folders.saved_count import FileCount, HistoryEntry, SavedSettings, read_json, read_lines
 from pipelines.inspect.sampling import spread
 from tokenloom.printing import UNITS
 from tokenloom.report import page
 from tokenloom.report.charts import FULL, Chart, Column, colours_of, histogram, stacked
-from tokenloom.report.page import Page, Sample, Table, ratio
+from tokenloom.report.page import Page, Preview, Table, ratio
 
 
 def counted_page(folder: str, counts: TokenCounts) -> Page:
     saved = read_json(folder, COUNT_SETTINGS, SavedSettings)
     assert saved is not None
-    files = read_lines(folder, SHARD_COUNTS, ShardCount)
+    files = read_lines(folder, FILE_COUNTS, FileCount)
     history = read_lines(folder, HISTORY, HistoryEntry)
-    by_source: dict[str, list[ShardCount]] = {name: [] for name in counts.sources}
+    by_source: dict[str, list[FileCount]] = {name: [] for name in counts.sources}
     for file in files:
         by_source.setdefault(file.source, []).append(file)
     colours, unit = colours_of(list(by_source)), "tokens" if counts.tokenizer else "words"
@@ -58,7 +58,7 @@ def counted_page(folder: str, counts: TokenCounts) -> Page:
         dropped=Table("What was dropped", ["Source", "Why", "Unit", "Count"], dropped),
         rejected=counts.rejected_rows,
         samples=[
-            Sample(name, f"the start of {file.file.rpartition('/')[2]}", file.sample)
+            Preview(name, f"the start of {file.file.rpartition('/')[2]}", file.sample)
             for name, own in list(by_source.items())[: page.MOST_SAMPLED_SOURCES]
             for file in spread([file for file in own if file.sample], page.samples_each(len(by_source)))
         ],
@@ -69,7 +69,7 @@ def _when(entry: HistoryEntry) -> str:
     return f"{entry.time[:16].replace('T', ' ')} UTC"
 
 
-def _balance(files: list[ShardCount], unit: str, colours: dict[str, int]) -> list[Chart]:
+def _balance(files: list[FileCount], unit: str, colours: dict[str, int]) -> list[Chart]:
     if not files:
         return []
     columns = [

@@ -28,7 +28,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Preview:
     source: str
     place: str
     text: str
@@ -59,7 +59,7 @@ class Page:
     rows: Rows
     dropped: Table
     rejected: list[RejectedRow]
-    samples: list[Sample]
+    samples: list[Preview]
     cautions: list[str] = field(default_factory=list)
     snippets: list[Snippet] = field(default_factory=list)
     snippets_note: str = ""

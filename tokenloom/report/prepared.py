@@ -12,7 +12,7 @@ from pipelines.inspect.view import SplitView
 from tokenloom.printing import size
 from tokenloom.report import page
 from tokenloom.report.charts import Chart, Column, colours_of, histogram, stacked
-from tokenloom.report.page import Page, Sample, Snippet, Table
+from tokenloom.report.page import Page, Preview, Snippet, Table
 
 _REASONS = {
     "duplicate": "Exact duplicate",
@@ -124,11 +124,11 @@ def _dropped(manifest: Manifest, unit: str) -> Table:
     return Table("What was dropped", ["Source", "Why", "Unit", "Count"], rows)
 
 
-def _samples(view: SplitView, sources: list[str]) -> list[Sample]:
+def _samples(view: SplitView, sources: list[str]) -> list[Preview]:
     samples = []
     for source in sources[: page.MOST_SAMPLED_SOURCES]:
         for entry, text in first_examples(view, source, page.samples_each(len(sources))):
             file = input_of(view, entry).url.rpartition("/")[2]
             row = f"row {entry.row}{f' after byte {entry.from_byte}' if entry.from_byte else ''}"
-            samples.append(Sample(source, f"{view.split}:{view.number_of(entry)} · {file}, {row}", text))
+            samples.append(Preview(source, f"{view.split}:{view.number_of(entry)} · {file}, {row}", text))
     return samples
