@@ -1,5 +1,10 @@
 """Errors whose message is all that a user needs: the place, the problem and the remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
 
 class TokenloomError(Exception):
     """A job or a check failed."""
@@ -15,3 +20,12 @@ class InputError(TokenloomError):
 
 class StorageError(TokenloomError):
     """A disk, bucket or server refused, or stayed out of reach."""
+
+
+@contextmanager
+def decoding(url: str, remedy: str = "Restore it, or remove it and run the job again.") -> Iterator[None]:
+    """Around decoding a file that Tokenloom stored."""
+    try:
+        yield
+    except msgspec.DecodeError as error:
+        raise InputError(f"{url} is damaged ({error}). {remedy}") from error

@@ -1,5 +1,10 @@
 """How a setting is declared: its type, default and help stand once, and give the flag and the recipe key."""
 
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
 from msgspec import Meta
 
 
@@ -13,3 +18,46 @@ def option(
     "escaped" (on the command line, \\n is a newline). `least` and `most` bound a number.
     """
     return Meta(description=help, extra={"kind": kind, "metavar": metavar, "least": least, "most": most})
+
+
+@dataclass(frozen=True)
+class Option:
+    """A settings field that users may set."""
+
+    name: str
+    type: Any
+    default: Any
+    help: str
+    kind: str | None
+    metavar: str | None
+    least: float
+    most: float
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def is_list(self) -> bool:
+        return get_origin(get_args(self.type)[0]) is tuple
+
+    @property
+    def is_switch(self) -> bool:
+        return get_args(self.type)[0] is bool
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        def within(annotation: Any) -> tuple[str, ...]:
+            parts = get_args(annotation)
+            return parts if get_origin(annotation) is Literal else sum(map(within, parts), ())
+
+        return within(get_args(self.type)[0])
+
+
+@cache
+def options_of(settings: type) -> dict[str, Option]:
+    found = {}
+    for field in msgspec.structs.fields(settings):
+        for meta in getattr(field.type, "__metadata__", ()):
+            found[field.name] = Option(field.name, field.type, field.default, meta.description, **meta.extra)
+    return found

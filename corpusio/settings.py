@@ -3,15 +3,20 @@
 They are stored format too: manifests and saved counts hold them.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from corpusio.options import option
+from corpusio import storage
+from corpusio.errors import decoding
+from corpusio.formats import FORMATS, TEXT_FORMAT, FormatName
+from corpusio.options import option, options_of
 from corpusio.sources.source import Source
 
+S = TypeVar("S", bound="Reading")
 Split = Literal["train", "validation"]
-FormatName = Literal["jsonl", "llmc", "litdata", "megatron", "parquet", "datatrove"]
 
 
 class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
@@ -63,9 +68,7 @@ class CountSettings(Counting, frozen=True, kw_only=True):
 
 class PrepareSettings(Counting, frozen=True, kw_only=True):
     tokenizer: Annotated[str | None, option("A Hub name, a tokenizer.json or its folder.", kind="model")] = None
-    format: Annotated[
-        tuple[FormatName, ...], option("Any of jsonl, llmc, litdata, megatron, parquet, datatrove.", kind="names")
-    ] = ("jsonl",)
+    format: Annotated[tuple[FormatName, ...], option(f"Any of {', '.join(FORMATS)}.", kind="names")] = (TEXT_FORMAT,)
     unit: Annotated[
         Literal["documents", "bytes", "chars", "words", "tokens"] | None,
         option("What budgets and lengths count. Default: tokens with a tokenizer, else words."),
@@ -157,3 +160,32 @@ JOB_SETTINGS: tuple[type[Reading], ...] = (
     TrainTokenizerSettings,
     PerplexitySettings,
 )
+
+
+def redacted(settings: S) -> S:
+    """Settings as they may be stored: without the credentials that a location may carry."""
+
+    def clean(owner: Any) -> Any:
+        places = (name for name, each in options_of(owner.__class__).items() if each.kind in ("location", "model"))
+        found = {name: value for name in places if (value := getattr(owner, name))}
+        for name, value in found.items():
+            found[name] = storage.redact(value) if isinstance(value, str) else tuple(map(storage.redact, value))
+        return replace(owner, **found)
+
+    return replace(clean(settings), sources=tuple(map(clean, settings.sources)))
+
+
+def stored(settings: Reading) -> dict[str, Any]:
+    """Redacted settings, as the JSON that a manifest holds."""
+    return msgspec.json.decode(msgspec.json.encode(redacted(settings)))
+
+
+def restored(values: dict[str, Any], kind: type[S], url: str) -> S:
+    """What `stored` gave for the file at `url`. Settings that are newer than the file take their defaults."""
+    with decoding(url):
+        settings = msgspec.convert(values, kind)
+        for own, found in [(kind, values), *((MixSource, source) for source in values.get("sources", ()))]:
+            known = set(own.__struct_fields__)
+            if found.keys() - known and known - found.keys():  # an older file only lacks keys, a newer only adds some
+                raise msgspec.ValidationError(f"no setting is called {min(found.keys() - known)!r}")
+    return settings

@@ -13,7 +13,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from corpusio.folders.manifest import Layout, read_manifest
-from corpusio.folders.stream import IdReader
+from corpusio.folders.prepared import IdReader, PreparedFolder
 from corpusio.formats import FORMATS
 from tests.helpers import ALL_FORMATS, manifest_of, write_jsonl
 
@@ -117,7 +117,7 @@ def test_every_format_reads_on_from_any_position(prepared):
     assert len(manifest.shards) == 3
     for name in ALL_FORMATS.split(",")[1:]:
         for position in range(9):
-            reader = IdReader(str(folder), manifest.layout, name, manifest.shards, position)
+            reader = IdReader(PreparedFolder(str(folder), manifest), FORMATS[name], manifest.shards, position)
             assert reader.take(20).tolist() == STREAM[position:], name
 
 

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from corpusio import storage
-from corpusio.folders.manifest import read_manifest
+from corpusio.folders.prepared import PreparedFolder
 from corpusio.sources import pieces
 from pipelines.inspect import lookup
 from pipelines.inspect.view import SplitView
@@ -29,7 +29,7 @@ def prepare(cli, tmp_path, bpe):
 
 
 def view_of(folder, split, format):
-    return SplitView(str(folder), read_manifest(str(folder)), split, format)
+    return SplitView(PreparedFolder.find(str(folder)), split, format)
 
 
 @pytest.mark.parametrize("format", ALL_FORMATS.split(","))

@@ -8,7 +8,7 @@ import logging
 import os
 import re
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -20,6 +20,9 @@ from tokenizer.encode import encoder_for, get_encoder
 from tokenizer.reference import Reference
 from tokenizer.shape import Config
 from tokenizer.spec import TokenizerSpec
+
+if TYPE_CHECKING:
+    from corpusio.folders.prepared import PreparedFolder
 
 log = logging.getLogger("tokenloom")
 
@@ -88,6 +91,13 @@ def spec_from_bytes(
         engine="tokenizers" if engine == "tokenizers" or encoder.obstacle else "gigatoken",
     )
     return _with_markers(spec, encoder.reference, eos_token, bos_token)
+
+
+def spec_of_folder(folder: "PreparedFolder", engine: Engine | None = None) -> TokenizerSpec:
+    """A prepared folder's own tokenizer, set to encode as it did then. The markers are in the folder's layout."""
+    data, settings = folder.tokenizer_bytes(), folder.settings
+    name = storage.join(folder.url, "tokenizer")
+    return spec_from_bytes(name, data, allow_special=settings.allow_special, engine=engine or settings.engine)
 
 
 def tokenizer_files(spec: TokenizerSpec) -> dict[str, bytes]:

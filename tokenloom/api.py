@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 from corpusio.folders.counts import TokenCounts
+from corpusio.options import options_of
 from corpusio.settings import CountSettings, ExportSettings, PerplexitySettings, PrepareSettings, TrainTokenizerSettings
 from pipelines.execution import Execution
 from pipelines.results import Exported, Forecast, Perplexity, TrainedTokenizer, Verification
 from tokenloom.configure import RUNNING, Signature, as_words, check_keys
 from tokenloom.terminal import reporting
-from tokenloom.values import convert, options_of
+from tokenloom.values import convert
 
 Location = str | os.PathLike[str]
 Input = Location | Sequence[Location] | None

@@ -5,16 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.settings import JOB_SETTINGS, CountSettings, MixSource, PrepareSettings, Reading
+from corpusio.options import Option, options_of
+from corpusio.settings import JOB_SETTINGS, CountSettings, MixSource, PrepareSettings, Reading, S
 from corpusio.sources.source import Source
 from pipelines.execution import Execution
-from tokenloom.values import Option, convert, options_of
-
-S = TypeVar("S", bound=Reading)
+from tokenloom.values import convert
 
 RUNNING = ("workers", "runner", "work_dir", "hf_token_secret")
 _NAME = re.compile(r"\w([\w.+-]{0,98}\w)?")

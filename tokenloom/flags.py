@@ -9,10 +9,11 @@ from typing import Any
 import click
 
 from corpusio.errors import UsageError
+from corpusio.options import Option, options_of
+from corpusio.settings import S
 from pipelines.execution import Execution
 from tokenloom.api import on_folder
-from tokenloom.configure import S, Signature
-from tokenloom.values import Option, options_of
+from tokenloom.configure import Signature
 
 _METAVARS = {"quantity": "N", "size": "SIZE", "location": "PATH", "model": "NAME", "names": "A,B"}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\"}

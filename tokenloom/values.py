@@ -2,15 +2,14 @@
 
 import os
 import re
-from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 import msgspec
 
 from corpusio import storage
 from corpusio.errors import UsageError
+from corpusio.options import Option
 
 _QUANTITIES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 _SIZES = {
@@ -20,49 +19,6 @@ _SIZES = {
 }
 _NUMBER = re.compile(r"(\d[\d_]{0,30}(?:\.\d{0,20})?|\.\d{1,20})(e\+?\d{1,2})? ?([a-z]*)", re.ASCII)
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-@dataclass(frozen=True)
-class Option:
-    """A settings field that users may set."""
-
-    name: str
-    type: Any
-    default: Any
-    help: str
-    kind: str | None
-    metavar: str | None
-    least: float
-    most: float
-
-    @property
-    def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
-
-    @property
-    def is_list(self) -> bool:
-        return get_origin(get_args(self.type)[0]) is tuple
-
-    @property
-    def is_switch(self) -> bool:
-        return get_args(self.type)[0] is bool
-
-    @property
-    def choices(self) -> tuple[str, ...]:
-        def within(annotation: Any) -> tuple[str, ...]:
-            parts = get_args(annotation)
-            return parts if get_origin(annotation) is Literal else sum(map(within, parts), ())
-
-        return within(get_args(self.type)[0])
-
-
-@cache
-def options_of(settings: type) -> dict[str, Option]:
-    found = {}
-    for field in msgspec.structs.fields(settings):
-        for meta in getattr(field.type, "__metadata__", ()):
-            found[field.name] = Option(field.name, field.type, field.default, meta.description, **meta.extra)
-    return found
 
 
 def _amount(text: str, kind: str) -> int:

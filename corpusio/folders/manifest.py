@@ -1,13 +1,16 @@
 """The manifest: a finished folder's account of itself. It is written last and removed first."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from corpusio import storage
-from corpusio.errors import InputError
+from corpusio.errors import InputError, decoding
+from corpusio.formats import FormatName
 from corpusio.storage import Written
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -106,6 +109,10 @@ class Shard(Struct, kw_only=True, omit_defaults=True):
     counts: dict[str, Counts] = {}  # by source
     files: list[Written] = []
 
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
 
 class TokenizerRecord(Struct, frozen=True):
     name: str
@@ -116,7 +123,7 @@ class TokenizerRecord(Struct, frozen=True):
 class Layout(Struct, frozen=True, kw_only=True):
     """What a format must know to write or read a shard."""
 
-    formats: tuple[str, ...]
+    formats: tuple[FormatName, ...]
     unit: str
     markers: str = "none"  # auto, eos, bos, both or none
     eos_id: int | None = None
@@ -142,7 +149,7 @@ class Layout(Struct, frozen=True, kw_only=True):
 class Manifest(Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     kind: Literal["export", "prepare"]
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # read through corpusio.settings.restored
     libraries: dict[str, str]
     sources: list[SourceRecord]
     shards: list[Shard]
@@ -155,13 +162,15 @@ class Manifest(Struct, kw_only=True):
     def all_files(self) -> list[Written]:
         return [*(file for shard in self.shards for file in shard.files), *self.files]
 
-    def text_files(self, split: str | None = None) -> list[Written]:
-        """The JSONL shards, in order: all of an export's, or those of a prepared folder's split."""
-        shards = [shard for shard in self.shards if self.kind == "export" or shard.split == (split or "train")]
-        return [f for shard in shards for f in shard.files if self.kind == "export" or f.path.startswith("jsonl/")]
+    def streams(self) -> dict[tuple[str, str], list[Shard]]:
+        """The shards, by the split and name of the stream that they make up."""
+        streams: dict[tuple[str, str], list[Shard]] = {}
+        for shard in self.shards:
+            streams.setdefault((shard.split, shard.name), []).append(shard)
+        return streams
 
 
-class Versioned(Struct):
+class _Versioned(Struct):
     format_version: int
 
 
@@ -169,9 +178,12 @@ def to_json(value: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
 
 
-def check_version(url: str, version: object) -> None:
-    if version != FORMAT_VERSION:
-        raise InputError(f"{url}: format version {version} is unknown to this Tokenloom. Upgrade it.")
+def from_json(url: str, data: bytes, kind: type[T]) -> T:
+    """A stored file with a format version."""
+    with decoding(url):
+        if (version := msgspec.json.decode(data, type=_Versioned).format_version) != FORMAT_VERSION:
+            raise InputError(f"{url}: format version {version} is unknown to this Tokenloom. Upgrade it.")
+        return msgspec.json.decode(data, type=kind)
 
 
 def check_paths(url: str, paths: list[str]) -> None:
@@ -189,11 +201,7 @@ def find_manifest(folder: str) -> Manifest | None:
     data = storage.read(entry)
     if b'"format_version"' not in data or b'"libraries"' not in data:
         return None
-    try:
-        check_version(url, msgspec.json.decode(data, type=Versioned).format_version)
-        manifest = msgspec.json.decode(data, type=Manifest)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{url} is damaged ({error}). Restore it, or remove it and run the job again.") from error
+    manifest = from_json(url, data, Manifest)
     check_paths(url, [file.path for file in manifest.all_files()])
     return manifest
 

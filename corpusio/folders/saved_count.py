@@ -1,15 +1,12 @@
 """What `count --output` keeps beside token-counts.json, so that a recount reads only what changed."""
 
-from typing import Any, TypeVar
-
 import msgspec
 from msgspec import Struct
 
 from corpusio import storage
-from corpusio.errors import InputError
-from corpusio.folders.manifest import FORMAT_VERSION, Counts, RejectedRow, Rows, Versioned, check_version
-
-T = TypeVar("T")
+from corpusio.errors import decoding
+from corpusio.folders.manifest import FORMAT_VERSION, Counts, RejectedRow, Rows, T, from_json
+from corpusio.settings import CountSettings
 
 
 class FileCount(Struct, kw_only=True):
@@ -35,7 +32,7 @@ class SavedTokenizer(Struct, frozen=True):
 
 class SavedSettings(Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
-    settings: dict[str, Any]
+    settings: CountSettings  # redacted
     tokenizers: list[SavedTokenizer]
     commits: dict[str, str]  # by source: the Hub commit that was counted
     libraries: dict[str, str]
@@ -56,20 +53,12 @@ class HistoryEntry(Struct, kw_only=True):
 
 def read_json(folder: str, name: str, kind: type[T]) -> T | None:
     """A stored file with a format version, or None if it is absent."""
-    if (entry := storage.stat(storage.join(folder, name))) is None:
-        return None
-    data = storage.read(entry)
-    try:
-        check_version(entry.url, msgspec.json.decode(data, type=Versioned).format_version)
-        return msgspec.json.decode(data, type=kind)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{entry.url} is damaged ({error}). Restore it, or remove it and count again.") from error
+    entry = storage.stat(storage.join(folder, name))
+    return from_json(entry.url, storage.read(entry), kind) if entry else None
 
 
 def read_lines(folder: str, name: str, kind: type[T]) -> list[T]:
     if (entry := storage.stat(storage.join(folder, name))) is None:
         return []
-    try:
+    with decoding(entry.url):
         return msgspec.json.Decoder(kind).decode_lines(storage.read(entry))
-    except msgspec.DecodeError as error:
-        raise InputError(f"{entry.url} is damaged ({error}). Restore it, or remove it and count again.") from error

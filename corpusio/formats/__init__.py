@@ -1,41 +1,29 @@
-"""The output formats. A new one is a module here and a line in this table."""
+"""The output formats. A new one is a module here that defines `FORMAT`, and the module's name in `FormatName`."""
 
-from corpusio.folders.manifest import Manifest, Shard
-from corpusio.formats.base import Format
-from corpusio.formats.datatrove import Datatrove
-from corpusio.formats.jsonl import Jsonl
-from corpusio.formats.litdata import LitData
-from corpusio.formats.llmc import Llmc
-from corpusio.formats.megatron import Megatron
-from corpusio.formats.parquet import Parquet
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Literal, get_args
 
-FORMATS: dict[str, Format] = {
-    each.name: each
-    for each in (
-        Jsonl(),
-        Llmc(),
-        LitData(),
-        Megatron(),
-        Parquet(),
-        Datatrove(),
-    )
-}
+if TYPE_CHECKING:
+    from corpusio.formats.base import Format
+
+FormatName = Literal["jsonl", "llmc", "litdata", "megatron", "parquet", "datatrove"]
+TEXT_FORMAT: FormatName = "jsonl"  # the default, and the one that can be read as input
 
 
-def sidecars(manifest: Manifest) -> dict[str, bytes]:
-    """Every file of a prepared folder that follows from its manifest."""
-    assert manifest.layout is not None
-    described: dict[tuple[str, str], list[Shard]] = {}
-    for name in manifest.layout.formats:
-        for shard in manifest.shards:
-            if path := FORMATS[name].sidecar_path(shard):
-                described.setdefault((name, path), []).append(shard)
-    return {path: FORMATS[name].sidecar(manifest, shards) for (name, path), shards in described.items()}
+class _Formats(Mapping[FormatName, "Format"]):
+    """Imports a format when it is first used, so that `--help` needs no NumPy."""
+
+    def __getitem__(self, name: FormatName) -> "Format":
+        if name not in get_args(FormatName):
+            raise KeyError(name)
+        return import_module(f"{__name__}.{name}").FORMAT
+
+    def __iter__(self) -> Iterator[FormatName]:
+        return iter(get_args(FormatName))
+
+    def __len__(self) -> int:
+        return len(get_args(FormatName))
 
 
-def cautions(manifest: Manifest) -> list[str]:
-    """What to know before handing a prepared folder to a trainer."""
-    assert manifest.layout is not None
-    return [
-        line for name in manifest.layout.formats for line in FORMATS[name].cautions(manifest.layout, manifest.shards)
-    ]
+FORMATS = _Formats()

@@ -8,20 +8,32 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
+from msgspec import Struct
 
 from corpusio import storage
 from corpusio.errors import InputError
-from corpusio.folders.manifest import Layout, Manifest, Shard
+from corpusio.folders.manifest import Layout, Shard
+from corpusio.settings import PrepareSettings
 from corpusio.storage import Written
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from corpusio.folders.prepared import PreparedFolder
 
 
 class DamagedFile(InputError):
     def __init__(self, path: str, problem: str) -> None:
         super().__init__(f"{path}: {problem}. Restore it, or run prepare again.")
         self.path, self.problem = path, problem
+
+
+class TextRow(Struct, omit_defaults=True, gc=False):
+    text: str
+    source: str
+    language: str | None = None
+    id: str | int | None = None
+    input_ids: list[int] | None = None  # where ids were cut, so that `text` may be only their decoding
 
 
 class Content(Protocol):
@@ -41,6 +53,11 @@ class Format:
     name: str  # also its folder
     readers: str  # who opens it
     holds_ids = True
+    shard_path: str  # of a format that holds text: a regular expression for what `paths` gives
+
+    def needed_by(self, settings: PrepareSettings) -> str | None:
+        """What a setting does that only this format heeds, if one is set."""
+        return None
 
     def check(self, layout: Layout, examples: int, tokens: int) -> str | None:
         """Why its reader could not take a shard of this size, if it could not."""
@@ -63,6 +80,10 @@ class Format:
         """The window's ids after the first `skip`, in blocks. Raises DamagedFile if its header or size is wrong."""
         raise NotImplementedError
 
+    def read_rows(self, folder: str, shard: Shard, layout: Layout) -> Iterator[TextRow]:
+        """In place of `read_ids`, for a format that holds text."""
+        raise NotImplementedError
+
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         """Raise DamagedFile unless what the shard stores of its examples' bounds fits these lengths."""
 
@@ -70,9 +91,20 @@ class Format:
         """The file that describes this shard together with others, if there is one."""
         return None
 
-    def sidecar(self, manifest: Manifest, shards: list[Shard]) -> bytes:
+    def sidecar(self, folder: "PreparedFolder", shards: list[Shard]) -> bytes:
         """That file's contents, given all the shards that it describes."""
         raise NotImplementedError
+
+    def annotate(self, folder: "PreparedFolder") -> None:
+        """Enter what it has to record in a manifest that is about to be written."""
+
+    def notes(self, folder: "PreparedFolder") -> list[str]:
+        """Its lines in the folder's summary."""
+        return []
+
+    def losses(self, folder: "PreparedFolder") -> dict[str, int]:
+        """Tokens that its reader will skip, by why."""
+        return {}
 
     def snippet(self, folder: str, split: str, layout: Layout) -> str:
         """Python that opens a split of a local folder as `dataset`. Paths go in by repr, so that they stay text."""

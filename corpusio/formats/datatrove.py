@@ -56,3 +56,6 @@ class Datatrove(Format):
         if layout.dtype == "<u2":
             return []
         return ["The datatrove shards hold 32-bit ids. Pass token_size=4: its default of 2 silently reads other ids."]
+
+
+FORMAT = Datatrove()

@@ -4,14 +4,19 @@ TokensLoader's blocks never cross chunks. With a block size, each chunk therefor
 block on to the next, and only a stream's last chunk loses any.
 """
 
+import logging
 from collections.abc import Iterator
 
 import numpy as np
 import xxhash
 
-from corpusio.folders.manifest import Layout, Manifest, Shard, to_json
+from corpusio.folders.manifest import Layout, Shard, to_json
+from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import Content, Format, expect_start, read_raw, running_totals, write_blocks
+from corpusio.settings import PrepareSettings
 from corpusio.storage import Written
+
+log = logging.getLogger("tokenloom")
 
 _DATA_FORMATS = {"<u2": "no_header_tensor:20", "<u4": "no_header_tensor:16"}  # torch's uint16 and int32
 
@@ -23,6 +28,9 @@ def _header_bytes(examples: int) -> int:
 class LitData(Format):
     name = "litdata"
     readers = "LitData, LitGPT"
+
+    def needed_by(self, settings: PrepareSettings) -> str | None:
+        return "--block-size shapes LitData chunks" if settings.block_size else None
 
     def check(self, layout: Layout, examples: int, tokens: int) -> str | None:
         size = _header_bytes(examples) + (tokens + (layout.block_size or 0)) * np.dtype(layout.dtype).itemsize
@@ -60,15 +68,27 @@ class LitData(Format):
         for path in self.paths(shard, layout):
             expect_start(folder, path, self._header(shard, layout, lengths), "header")
 
-    def tokens_lost(self, shards: list[Shard], layout: Layout) -> int:
-        return sum(len(self.window(shard, layout)) - len(self.served(shard, layout)) for shard in shards)
+    def annotate(self, folder: PreparedFolder) -> None:
+        for split in folder.manifest.splits if folder.layout.block_size else ():
+            shards = folder.shards(split)
+            served = sum(len(self.served(shard, folder.layout)) for shard in shards)
+            folder.manifest.litdata_tokens_lost[split] = sum(shard.tokens for shard in shards) - served
+            if shards and not served:
+                log.warning("The %s split fills no block of --block-size, so LitData will yield nothing of it.", split)
+
+    def notes(self, folder: PreparedFolder) -> list[str]:
+        lost, block = folder.manifest.litdata_tokens_lost, folder.layout.block_size
+        return [f"LitData {split}: {tokens:,} tokens fill no block of {block:,}." for split, tokens in lost.items()]
+
+    def losses(self, folder: PreparedFolder) -> dict[str, int]:
+        lost = folder.manifest.litdata_tokens_lost
+        return {f"Written, but fill no LitData block ({split})": tokens for split, tokens in lost.items() if tokens}
 
     def sidecar_path(self, shard: Shard) -> str:
         return f"litdata/{shard.split}/index.json"
 
-    def sidecar(self, manifest: Manifest, shards: list[Shard]) -> bytes:
-        layout = manifest.layout
-        assert layout is not None
+    def sidecar(self, folder: PreparedFolder, shards: list[Shard]) -> bytes:
+        layout = folder.layout
         files = [(shard, file) for shard in shards for file in shard.files if file.path.startswith("litdata/")]
         files.sort(key=lambda pair: pair[1].path)  # the order in which a glob gives the other formats
         index = {
@@ -109,3 +129,6 @@ class LitData(Format):
         return [
             "LitData will skip the tokens that fill no block in every chunk. Prepare with --block-size to keep them."
         ]
+
+
+FORMAT = LitData()

@@ -55,3 +55,6 @@ class Llmc(Format):
         if layout.dtype == "<u2":
             return []
         return ["The llmc shards hold 32-bit ids. llm.c's train_llama3.py reads them, but its C loader does not."]
+
+
+FORMAT = Llmc()

@@ -1,14 +1,18 @@
 """Megatron's IndexedDataset: bare ids in PREFIX.bin, and one sequence per example in PREFIX.idx."""
 
+import shlex
 import struct
 from collections.abc import Iterator
 
 import numpy as np
 
-from corpusio.folders.manifest import Layout, Manifest, Shard
+from corpusio import storage
+from corpusio.folders.manifest import Layout, Shard
+from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import Content, Format, expect_start, read_raw, running_totals, write_blocks
 from corpusio.storage import Written
 
+_PREFIXES_SHOWN = 20
 _DTYPE_CODES = {"<u2": 8, "<u4": 4}  # it has no uint32, but every id fits int32, which has the same bytes
 
 
@@ -22,7 +26,7 @@ def _index(lengths: np.ndarray, layout: Layout) -> Iterator[bytes | np.ndarray]:
     yield from running_totals(np.broadcast_to(1, count), "<i8")
 
 
-def prefix(shard: Shard) -> str:
+def _prefix(shard: Shard) -> str:
     return f"megatron/{shard.name}-{shard.split}-{shard.number:05d}"
 
 
@@ -31,7 +35,7 @@ class Megatron(Format):
     readers = "Megatron-LM, megatron-core"
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
-        return [f"{prefix(shard)}.bin", f"{prefix(shard)}.idx"]
+        return [f"{_prefix(shard)}.bin", f"{_prefix(shard)}.idx"]
 
     def write(self, folder: str, shard: Shard, layout: Layout, content: Content) -> list[Written]:
         data, index = self.paths(shard, layout)
@@ -49,9 +53,17 @@ class Megatron(Format):
     def sidecar_path(self, shard: Shard) -> str:
         return f"megatron/{shard.split}-prefixes.txt"
 
-    def sidecar(self, manifest: Manifest, shards: list[Shard]) -> bytes:
+    def sidecar(self, folder: PreparedFolder, shards: list[Shard]) -> bytes:
         """The prefixes, relative to the prepared folder so that it can be moved."""
-        return "".join(sorted(f"{prefix(shard)}\n" for shard in shards)).encode()
+        return "".join(sorted(f"{_prefix(shard)}\n" for shard in shards)).encode()
+
+    def notes(self, folder: PreparedFolder) -> list[str]:
+        lines = []
+        for split in folder.manifest.splits:
+            prefixes = [storage.join(folder.url, _prefix(shard)) for shard in folder.shards(split)]
+            listed = shlex.join(prefixes) if len(prefixes) <= _PREFIXES_SHOWN else f"see megatron/{split}-prefixes.txt"
+            lines.append(f"Megatron {split} prefixes: {listed}")
+        return lines
 
     def snippet(self, folder: str, split: str, layout: Layout) -> str:
         return (
@@ -60,3 +72,6 @@ class Megatron(Format):
             f"prefixes = (folder / 'megatron/{split}-prefixes.txt').read_text('utf-8').splitlines()\n"
             "dataset = [IndexedDataset(str(folder / prefix)) for prefix in prefixes]"
         )
+
+
+FORMAT = Megatron()

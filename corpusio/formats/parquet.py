@@ -45,3 +45,6 @@ class Parquet(Format):
             f"files = {{{split!r}: {f'{glob.escape(folder)}/parquet/{split}-*.parquet'!r}}}\n"
             f"dataset = load_dataset('parquet', data_files=files, split={split!r})"
         )
+
+
+FORMAT = Parquet()

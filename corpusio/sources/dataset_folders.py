@@ -9,10 +9,12 @@ import msgspec
 from corpusio import storage
 from corpusio.errors import InputError
 from corpusio.folders.manifest import JOURNAL, Manifest
+from corpusio.folders.prepared import PreparedFolder
+from corpusio.formats import TEXT_FORMAT
 from corpusio.sources import filenames
 from corpusio.sources.filenames import DATASET_DICT, DATASET_STATE
 from corpusio.sources.records import InputFile
-from corpusio.storage import Entry
+from corpusio.storage import Entry, Written
 
 log = logging.getLogger("tokenloom")
 
@@ -49,16 +51,21 @@ def choose_split(place: str, split: str | None, splits: list[str]) -> str:
     return chosen
 
 
+def _prepared_text(folder: PreparedFolder, split: str | None) -> list[Written]:
+    url, manifest = folder.url, folder.manifest
+    split = choose_split(url, split, manifest.splits or sorted({shard.split for shard in manifest.shards}))
+    if folder.settings.max_length:
+        damage = ", and a character cut between tokens as U+FFFD" if folder.layout.unit == "tokens" else ""
+        log.warning("%s was cut by --max-length: each chunk is read as a document%s.", url, damage)
+    if not folder.has_text:
+        raise InputError(f"{url} was prepared without the {TEXT_FORMAT} format, so it holds no text. Read its sources.")
+    return folder.text_files(split)
+
+
 def output_shards(folder: str, manifest: Manifest, files: Files, split: str | None) -> list[InputFile]:
-    """The JSONL shards of a folder that Tokenloom wrote, once they are seen to be as its manifest says."""
-    if manifest.kind == "prepare":
-        split = choose_split(folder, split, manifest.splits or sorted({shard.split for shard in manifest.shards}))
-        if manifest.settings.get("max_length"):
-            damage = ", and a character cut between tokens as U+FFFD" if manifest.settings["unit"] == "tokens" else ""
-            log.warning("%s was cut by --max-length: each chunk is read as a document%s.", folder, damage)
-    shards = manifest.text_files(split)
-    if not shards and manifest.kind == "prepare" and not any(f.path.startswith("jsonl/") for f in manifest.all_files()):
-        raise InputError(f"{folder} was prepared without the jsonl format, so it holds no text. Read its sources.")
+    """The text shards of a folder that Tokenloom wrote, once they are seen to be as its manifest says."""
+    is_export = manifest.kind == "export"
+    shards = manifest.all_files() if is_export else _prepared_text(PreparedFolder(folder, manifest), split)
     for shard in shards:
         entry = files.get(shard.path)
         if entry is None or entry.size != shard.size:

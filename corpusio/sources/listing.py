@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from corpusio import storage
 from corpusio.errors import InputError, UsageError
 from corpusio.folders.manifest import COUNT_SETTINGS, COUNT_TOKENIZERS, JOURNAL, MANIFEST, Manifest, find_manifest
+from corpusio.formats import TEXT_FORMAT
 from corpusio.sources import dataset_folders, filenames, hub
 from corpusio.sources.data_files import Chooser
 from corpusio.sources.filenames import DATASET_DICT, DATASET_STATE, Glob
@@ -106,7 +107,7 @@ class _Lister:
             items = [*chooser.named(entry)]
         else:
             root, pattern = _split_glob(location)
-            if not pattern and root.endswith("/jsonl") and find_manifest(posixpath.dirname(root)):
+            if not pattern and root.endswith(f"/{TEXT_FORMAT}") and find_manifest(posixpath.dirname(root)):
                 root = posixpath.dirname(root)  # or both splits would be read as one
             items = self._search(root, pattern, chooser)
         chooser.report()

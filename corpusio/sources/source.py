@@ -43,6 +43,12 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     detokenize: Annotated[Literal["wikitext"] | None, option("Undo WikiText's @-@ and spaced punctuation.")] = None
 
     @property
+    def content_options(self) -> dict[str, object]:
+        """Those that decide what a file yields. What it is called, or where it is found, does not."""
+        neutral = ("name", "path", "revision", "language", "max_document_size")
+        return {name: getattr(self, name) for name in Source.__struct_fields__ if name not in neutral}
+
+    @property
     def sequential(self) -> bool:
         """Whether what a file yields depends on the files before it, so that one task must read them all."""
         return self.limit is not None or self.documents == "wikitext"

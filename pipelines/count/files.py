@@ -24,8 +24,6 @@ from transforms.count import count_text
 from transforms.segment import Segmenter
 
 _SAMPLE_CHARS = 200
-# What a source's files are called or where they are found does not change what is in one.
-_NOT_CONTENT = ("name", "path", "revision", "language", "max_document_size")
 
 
 class _SliceCount(Struct):
@@ -66,10 +64,10 @@ class FileCounter:
 
     def _fingerprint(self, source: Source, listing: Listing) -> str:
         settings = self._settings
-        reading = {name: getattr(source, name) for name in Source.__struct_fields__ if name not in _NOT_CONTENT}
         neighbours = [(unpinned(f.label), f.entry.version) for f in listing.files] if source.sequential else None
         counting = settings.allow_special, settings.engine, settings.segmenter, settings.max_bytes_per_word
-        return fingerprint(reading, neighbours, counting, [libraries()[name] for name in ("tokenloom", "icu4py")])
+        versions = [libraries()[name] for name in ("tokenloom", "icu4py")]
+        return fingerprint(source.content_options, neighbours, counting, versions)
 
     def _saved_row(self, source: int, file: InputFile, hashes: list[str]) -> FileCount | None:
         row = self._saved.get((self._fingerprints[source], unpinned(file.label), file.entry.version, file.size))

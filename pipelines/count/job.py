@@ -21,14 +21,14 @@ from corpusio.folders.manifest import (
     to_json,
 )
 from corpusio.folders.saved_count import FileCount, HistoryEntry, SavedSettings, SavedTokenizer, read_json, read_lines
-from corpusio.settings import CountSettings
+from corpusio.settings import CountSettings, redacted
 from corpusio.sources.listing import list_source
 from pipelines.count.files import FileCounter, summarise
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import libraries, scratch_root
 from pipelines.execution import Execution
 from pipelines.inputs import rough_size, urls_of
-from pipelines.shards.output_folder import locked, stored
+from pipelines.shards.output_folder import locked
 from tokenizer.load import load_tokenizer, save_tokenizer, spec_from_bytes
 from tokenizer.spec import TokenizerSpec
 
@@ -37,8 +37,8 @@ Counted = tuple[TokenCounts, list[FileCount]]
 
 def count(settings: CountSettings, execution: Execution) -> Counted:
     def tokenizers() -> list[TokenizerSpec]:
-        options = {"allow_special": settings.allow_special, "engine": settings.engine}
-        return [load_tokenizer(name, **options) for name in dict.fromkeys(settings.tokenizer)]  # type: ignore[arg-type]
+        names = dict.fromkeys(settings.tokenizer)
+        return [load_tokenizer(name, allow_special=settings.allow_special, engine=settings.engine) for name in names]
 
     return _count(settings, execution, tokenizers)
 
@@ -48,10 +48,7 @@ def recount(execution: Execution) -> Counted:
     folder = execution.output or ""
     if (saved := read_json(folder, COUNT_SETTINGS, SavedSettings)) is None:
         raise InputError(f"{folder} holds no saved count. Make one with `tokenloom count INPUT --output {folder}`.")
-    try:
-        settings = msgspec.convert(saved.settings, CountSettings)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{folder}/{COUNT_SETTINGS} is damaged ({error}). Run count again.") from error
+    settings = saved.settings
 
     def restore(tokenizer: SavedTokenizer) -> TokenizerSpec:
         url = storage.join(folder, COUNT_TOKENIZERS, tokenizer.sha256, "tokenizer.json")
@@ -134,7 +131,7 @@ def _save(
         shards_read=counts.shards.total - counts.shards.reused,
     )
     saved = SavedSettings(
-        settings=stored(settings),
+        settings=redacted(settings),
         tokenizers=[SavedTokenizer(spec.name, spec.sha256) for spec in tokenizers],
         commits=commits,
         libraries=libraries(),

@@ -11,7 +11,7 @@ from corpusio import storage
 from corpusio.compression import SUFFIXES, compress
 from corpusio.errors import InputError, UsageError
 from corpusio.folders.manifest import Manifest, Rows, Shard
-from corpusio.settings import ExportSettings
+from corpusio.settings import ExportSettings, stored
 from corpusio.sources.records import Piece
 from corpusio.sources.source import Source
 from corpusio.storage import Sink
@@ -21,7 +21,7 @@ from pipelines.engine.stage import Records, Stage, advance, intact
 from pipelines.execution import Execution
 from pipelines.inputs import Input, SliceRead, files_of, read, rough_size, source_record, urls_of
 from pipelines.results import Exported
-from pipelines.shards.output_folder import OutputFolder, check_apart, locked, stored
+from pipelines.shards.output_folder import OutputFolder, check_apart, locked
 from pipelines.shards.spools import Part, Segments, Stream, cut_streams, read_part, write_segments
 from transforms.count import lengths, offsets
 

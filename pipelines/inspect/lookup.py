@@ -95,14 +95,14 @@ def example(view: SplitView, number: int) -> Example:
     return Example(
         **_origin(view, entry),
         offset=view.offset_of(stream, positions.start) if positions else None,
-        text=view.encoder.decode(ids) if ids is not None and view.format.holds_ids else next(view.rows(entry)).text,
+        text=view.encoder.decode(ids) if ids is not None and view.format.holds_ids else view.text(entry),
         ids=None if ids is None else ids.tolist(),
     )
 
 
 def _check_offsets(view: SplitView, start: int, stop: int) -> None:
     if view.manifest.tokenizer is None:
-        raise UsageError(f"{view.folder} was prepared without a tokenizer, so it has no tokens. Use --example.")
+        raise UsageError(f"{view.folder.url} was prepared without a tokenizer, so it has no tokens. Use --example.")
     if not 0 <= start < stop <= view.tokens:
         outside = start if not 0 <= start < view.tokens else stop - 1
         remedy = f"Choose offsets from 0 to {view.tokens - 1:,}." if view.tokens else "Use --example."

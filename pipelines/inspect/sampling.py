@@ -32,14 +32,14 @@ def spread(items: list[T], most: int) -> list[T]:
 def document_lengths(view: SplitView) -> Lengths:
     """Whole documents as they were written: their chunks are added up, also across shards."""
     lengths = Lengths("tokens" if view.manifest.tokenizer else "bytes")
-    shards, rows_each = [shard for shard in view.manifest.shards if shard.split == view.split], view.examples
+    shards, rows_each = view.folder.shards(view.split), view.examples
     if view.examples > MOST_EXAMPLES or len(shards) > MOST_SHARDS:
         shards = spread(shards, _SHARDS_SAMPLED)
         lengths.shards_sampled, rows_each = len(shards), MOST_EXAMPLES // len(shards)
     unfinished = 0
     for shard in shards:
         seen = 0
-        for batch in index.read(view.folder, shard, ["source", "chunk", "last", lengths.unit]):
+        for batch in view.folder.index(shard, ["source", "chunk", "last", lengths.unit]):
             batch = batch.slice(0, rows_each - seen)
             ends = index.column(batch, "last").nonzero()[0]
             carried = unfinished if seen or not lengths.shards_sampled else 0
@@ -60,10 +60,4 @@ def first_examples(view: SplitView, source: str, count: int) -> list[tuple[Index
     """A source's first examples, each with the start of its text."""
     shards = (shard for shard in view.shards if source in shard.counts)
     entries = islice((entry for shard in shards for entry in view.entries(shard, source=source)), count)
-    return [(entry, _start_of(view, entry)) for entry in entries]
-
-
-def _start_of(view: SplitView, entry: IndexEntry) -> str:
-    if not view.format.holds_ids:
-        return next(view.rows(entry)).text
-    return view.encoder.decode(view.ids(entry.shard.name, view.positions_of(entry)[:_SAMPLE_TOKENS]))
+    return [(entry, view.text(entry, _SAMPLE_TOKENS)) for entry in entries]

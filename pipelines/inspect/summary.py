@@ -5,8 +5,8 @@ from msgspec import Struct
 from corpusio.errors import InputError
 from corpusio.folders.counts import TokenCounts, counts_of
 from corpusio.folders.manifest import COUNT_SETTINGS, MANIFEST, TOKEN_COUNTS, Layout, Manifest, Rows, find_manifest
+from corpusio.folders.prepared import PreparedFolder
 from corpusio.folders.saved_count import SavedSettings, read_json
-from corpusio.formats import cautions
 
 
 class ShardFiles(Struct, frozen=True):
@@ -51,9 +51,9 @@ def summarise(folder: str) -> tuple[Summary, Manifest | None]:
         counts=counts,
         layout=manifest.layout,
         shards=[
-            ShardFiles(s.split, s.name, s.examples, s.tokens, sum(f.size for f in s.files), [f.path for f in s.files])
+            ShardFiles(s.split, s.name, s.examples, s.tokens, s.size, [f.path for f in s.files])
             for s in manifest.shards
         ],
-        cautions=cautions(manifest) if manifest.layout else [],
+        cautions=PreparedFolder(folder, manifest).cautions() if manifest.kind == "prepare" else [],
     )
     return summary, manifest

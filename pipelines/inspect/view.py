@@ -8,22 +8,20 @@ llmc has moved the markers, and where LitData skips a stream's tail.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, islice
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from corpusio import storage
-from corpusio.errors import InputError, UsageError
+from corpusio.errors import UsageError
 from corpusio.folders import index
-from corpusio.folders.manifest import TOKENIZER_FOLDER, Manifest, Shard
-from corpusio.folders.stream import IdReader, id_formats, streams_of
-from corpusio.formats import FORMATS
+from corpusio.folders.manifest import Shard
+from corpusio.folders.prepared import IdReader, PreparedFolder
+from corpusio.formats import FORMATS, FormatName
 from corpusio.formats.base import DamagedFile
-from corpusio.formats.jsonl import Jsonl, Row
 from tokenizer.encode import Encoder, get_encoder
-from tokenizer.load import spec_from_bytes
+from tokenizer.load import spec_of_folder
 
 _COLUMNS = ["source", "file", "row", "from_byte", "epoch", "chunk", "last", "truncated", "tokens"]
 
@@ -55,18 +53,17 @@ class ServedRange:
 
 
 class SplitView:
-    def __init__(self, folder: str, manifest: Manifest, split: str, format: str | None = None) -> None:
-        assert manifest.layout is not None
-        self.folder, self.manifest, self.layout, self.split = folder, manifest, manifest.layout, split
-        self._streams = streams_of(manifest, split)
+    def __init__(self, folder: PreparedFolder, split: str, format: FormatName | None = None) -> None:
+        self.folder, self.manifest, self.layout, self.split = folder, folder.manifest, folder.layout, split
+        self._streams = folder.streams(split)
         if not self._streams:
-            held = ", ".join(dict.fromkeys(shard.split for shard in manifest.shards))
-            raise UsageError(f"{folder} has no {split!r} split. It has: {held}.")
-        name = format or (*id_formats(self.layout), "jsonl")[0]
-        if name not in self.layout.formats:
-            raise UsageError(f"{folder} was not written as {name}. Set --format to {' or '.join(self.layout.formats)}.")
-        self.format = FORMATS[name]
-        self.shards = sorted((shard for own in self._streams.values() for shard in own), key=self._sort_key)
+            held = ", ".join(dict.fromkeys(shard.split for shard in self.manifest.shards))
+            raise UsageError(f"{folder.url} has no {split!r} split. It has: {held}.")
+        if format and format not in self.layout.formats:
+            written = " or ".join(self.layout.formats)
+            raise UsageError(f"{folder.url} was not written as {format}. Set --format to {written}.")
+        self.format = FORMATS[format] if format else (folder.id_formats or folder.formats)[0]
+        self.shards = sorted(folder.shards(split), key=self._sort_key)
         served = [self.format.served(shard, self.layout) for shard in self.shards]
         *offsets, self.tokens = accumulate(map(len, served), initial=0)
         self._runs = [ServedRange(*run) for run in zip(self.shards, offsets, served, strict=True) if run[2]]
@@ -80,15 +77,7 @@ class SplitView:
 
     @cached_property
     def encoder(self) -> Encoder:
-        """The folder's own copy, so that nothing is fetched."""
-        if self.manifest.tokenizer is None:
-            raise UsageError(f"{self.folder} was prepared without a tokenizer, so it has no tokens. Use --example.")
-        url = storage.join(self.folder, TOKENIZER_FOLDER, "tokenizer.json")
-        allow_special = self.manifest.settings["allow_special"]
-        spec = spec_from_bytes(url, storage.read(url), allow_special=allow_special, engine="tokenizers")
-        if spec.sha256 != self.manifest.tokenizer.sha256:
-            raise InputError(f"{url} is not the tokenizer that the shards were made with. Restore it.")
-        return get_encoder(spec)
+        return get_encoder(spec_of_folder(self.folder, engine="tokenizers"))
 
     def runs(self, start: int, stop: int) -> Iterator[ServedRange]:
         """Where the tokens at these offsets are."""
@@ -113,7 +102,7 @@ class SplitView:
     def _batches(self, shard: Shard) -> Iterator[tuple[int, np.ndarray, pa.RecordBatch]]:
         """The shard's index, with each batch's first example number, and the position after each example."""
         number, position = 0, shard.start
-        for batch in index.read(self.folder, shard, _COLUMNS):
+        for batch in self.folder.index(shard, _COLUMNS):
             ends = position + np.cumsum(index.column(batch, "tokens"))
             yield number, ends, batch
             number, position = number + len(batch), int(ends[-1])
@@ -152,7 +141,7 @@ class SplitView:
     def ids(self, stream: str, positions: range) -> np.ndarray:
         shards = self._streams[stream]
         if self.format.holds_ids:
-            return IdReader(self.folder, self.layout, self.format.name, shards, positions.start).take(len(positions))
+            return IdReader(self.folder, self.format, shards, positions.start).take(len(positions))
         blocks = [np.empty(0, self.layout.dtype)]
         for shard in shards:
             if shard.start < positions.stop and positions.start < shard.start + shard.tokens:
@@ -160,12 +149,12 @@ class SplitView:
         return np.concatenate(blocks)
 
     def _encoded(self, shard: Shard, positions: range) -> Iterator[np.ndarray]:
-        """JSONL holds text, so its tokens are found by encoding that again."""
+        """The tokens of a format that holds text are found by encoding that again."""
         rows = None
         for entry in self.entries(shard, position=positions.start):
             if entry.position >= positions.stop:
                 return
-            rows = rows or self.rows(entry)
+            rows = rows or self.folder.rows_from(shard, entry.number)
             row = next(rows)
             ids = row.input_ids
             if ids is None:
@@ -174,7 +163,8 @@ class SplitView:
             part = ids[max(0, positions.start - entry.position) : positions.stop - entry.position]
             yield np.array(part, self.layout.dtype)
 
-    def rows(self, entry: IndexEntry) -> Iterator[Row]:
-        """The JSONL rows of the example and of those after it in its shard."""
-        yield from islice(Jsonl().read_rows(self.folder, entry.shard, self.layout), entry.number, None)
-        raise DamagedFile(Jsonl().paths(entry.shard, self.layout)[0], "it has fewer rows than the manifest counts")
+    def text(self, entry: IndexEntry, most_tokens: int | None = None) -> str:
+        """The example's text, or the decoding of its first tokens."""
+        if not self.format.holds_ids:
+            return next(self.folder.rows_from(entry.shard, entry.number)).text
+        return self.encoder.decode(self.ids(entry.shard.name, self.positions_of(entry)[:most_tokens]))

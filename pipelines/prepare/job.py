@@ -9,9 +9,9 @@ from corpusio.errors import InputError, UsageError
 from corpusio.folders import index
 from corpusio.folders.counts import TokenCounts, counts_of
 from corpusio.folders.manifest import TOKEN_COUNTS, TOKENIZER_FOLDER, Manifest, Shard, TokenizerRecord, to_json
-from corpusio.formats import FORMATS, sidecars
-from corpusio.formats.litdata import LitData
-from corpusio.settings import PrepareSettings
+from corpusio.folders.prepared import PreparedFolder, shard_paths
+from corpusio.formats import FORMATS
+from corpusio.settings import PrepareSettings, stored
 from pipelines.engine import scratch
 from pipelines.engine.runner import Runner
 from pipelines.execution import Execution
@@ -22,9 +22,9 @@ from pipelines.prepare import account
 from pipelines.prepare.encode import encode, segments_folder
 from pipelines.prepare.plan import Feed, Plan, disk_needed, make_feeds, make_plan, resolve
 from pipelines.prepare.select import TooSmall, everything, select
-from pipelines.shards.output_folder import OutputFolder, check_apart, locked, stored
+from pipelines.shards.output_folder import OutputFolder, check_apart, locked
 from pipelines.shards.spools import Segment
-from pipelines.shards.write import Writing, plan_shards, shard_paths, write_shards
+from pipelines.shards.write import Writing, plan_shards, write_shards
 from tokenizer.load import load_tokenizer, save_tokenizer, tokenizer_files
 from tokenizer.spec import TokenizerSpec
 
@@ -191,12 +191,10 @@ def _merge(manifest: Manifest, kept: Manifest) -> None:
 
 
 def _write_sidecars(manifest: Manifest, plan: Plan, folder: OutputFolder) -> None:
-    files = sidecars(manifest)
+    prepared = PreparedFolder(folder.url, manifest)
+    files = prepared.sidecars()
     spec = plan.shaping.tokenizer
     manifest.files = [storage.write(folder.url, path, data) for path, data in files.items()]
     manifest.files += save_tokenizer(spec, folder.url, TOKENIZER_FOLDER) if spec else []
-    for split in manifest.splits if plan.layout.block_size else ():
-        shards = [shard for shard in manifest.shards if shard.split == split]
-        lost = manifest.litdata_tokens_lost[split] = LitData().tokens_lost(shards, plan.layout)
-        if shards and lost == sum(shard.tokens for shard in shards):
-            log.warning("The %s split fills no block of --block-size, so LitData will yield nothing of it.", split)
+    for format in prepared.formats:
+        format.annotate(prepared)

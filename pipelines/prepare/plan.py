@@ -98,11 +98,12 @@ def resolve(settings: PrepareSettings) -> PrepareSettings:
             settings.drop_remainder and not settings.max_length
         ),
         "--max-length cannot count documents. Choose another --unit.": unit == "documents" and settings.max_length,
-        "--block-size shapes LitData chunks. Add litdata to --format.": settings.block_size
-        and "litdata" not in formats,
     }
     if found := [problem for problem, present in problems.items() if present]:
         raise UsageError(found[0])
+    for name, format in FORMATS.items():
+        if name not in formats and (purpose := format.needed_by(settings)):
+            raise UsageError(f"{purpose}. Add {name} to --format.")
     return replace(settings, unit=unit, format=formats)
 
 

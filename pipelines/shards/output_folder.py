@@ -25,15 +25,13 @@ from corpusio.folders.manifest import (
     to_json,
 )
 from corpusio.folders.strays import find_strays
-from corpusio.settings import Reading
+from corpusio.settings import Reading, restored, stored
 from corpusio.sources.dataset_folders import summary
 from corpusio.storage import Written
 from corpusio.storage.local import PARTIAL_SUFFIX
 from pipelines.inputs import Input, files_of
 
 log = logging.getLogger("tokenloom")
-
-_LOCATIONS = ("path", "validation_path", "dataset", "tokenizer", "model")
 
 
 class _Journal(Struct):
@@ -79,19 +77,6 @@ def check_apart(output: str, inputs: list[Input], tokenizer: str | None = None) 
     for url in dict.fromkeys(file.entry.url for file in files_of(inputs)):
         if storage.is_local(url) == storage.is_local(output) and storage.is_within(url, output):
             raise UsageError(f"The input {storage.redact(url)} is inside {output}. Give --output a folder of its own.")
-
-
-def stored(settings: Reading) -> dict[str, Any]:
-    """Settings as they may be stored: without the credentials that a location may carry."""
-
-    def redacted(values: dict[str, Any]) -> dict[str, Any]:
-        for key, value in values.items():
-            if key in _LOCATIONS and value:
-                values[key] = storage.redact(value) if isinstance(value, str) else list(map(storage.redact, value))
-        return values
-
-    plain = msgspec.json.decode(msgspec.json.encode(settings))
-    return redacted(plain) | {"sources": list(map(redacted, plain["sources"]))}
 
 
 def _differences(old: Any, new: Any, name: str = "") -> list[str]:
@@ -142,7 +127,7 @@ class OutputFolder:
         if manifest.kind != self._kind:
             changes = [f"it was written by {manifest.kind}"]
         else:
-            before = stored(msgspec.convert(manifest.settings, type(settings)))  # with newer settings' defaults
+            before = stored(restored(manifest.settings, type(settings), self.url))  # with newer settings' defaults
             changes = _differences(before, stored(settings)) or self._changed_inputs(manifest, inputs)
             if not changes:
                 fields = {name: getattr(manifest, name) for name in extra or {}}

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpusio.folders import index
-from corpusio.folders.manifest import Counts, Layout, Shard
+from corpusio.folders.manifest import Counts, Shard
 from corpusio.formats import FORMATS
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Records, Stage, advance
@@ -148,10 +148,6 @@ def plan_shards(runner: Runner, writing: Writing, segments: list[Segment]) -> li
     for task in tasks:
         task.shard.split_of = per_split[task.shard.split]
     return tasks
-
-
-def shard_paths(shard: Shard, layout: Layout) -> list[str]:
-    return [*(path for name in layout.formats for path in FORMATS[name].paths(shard, layout)), index.path(shard)]
 
 
 def write_shards(runner: Runner, writing: Writing, tasks: list[ShardTask]) -> list[Shard]:

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import Rows
-from corpusio.settings import TrainTokenizerSettings
+from corpusio.settings import TrainTokenizerSettings, stored
 from pipelines.engine import scratch
 from pipelines.engine.runner import Runner
 from pipelines.execution import Execution
 from pipelines.inputs import Input, files_of, rough_size, urls_of
 from pipelines.results import HeldOut, SourceSample, TrainedTokenizer
-from pipelines.shards.output_folder import check_apart, locked, stored
+from pipelines.shards.output_folder import check_apart, locked
 from pipelines.train_tokenizer import saved
 from pipelines.train_tokenizer.excerpts import Excerpt, Sampling
 from pipelines.train_tokenizer.fit import Files, fit

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice, pairwise
 
 import numpy as np
@@ -11,36 +11,35 @@ import pyarrow as pa
 from corpusio import storage
 from corpusio.errors import InputError
 from corpusio.folders import index
-from corpusio.folders.manifest import MANIFEST, Counts, Layout, Manifest
-from corpusio.folders.stream import IdReader, id_formats
-from corpusio.formats import FORMATS
-from corpusio.formats.base import DamagedFile
-from corpusio.formats.jsonl import Jsonl, Row
+from corpusio.folders.manifest import MANIFEST, Counts, Shard
+from corpusio.folders.prepared import IdReader, PreparedFolder
+from corpusio.formats.base import DamagedFile, Format, TextRow
 from corpusio.readers import read_piece
 from corpusio.sources.records import InputFile, Piece, Slice
 from corpusio.sources.source import Source
+from pipelines.engine.stage import Task
 from pipelines.results import Fault
 from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
 from transforms.count import count_text, offsets
 from transforms.segment import Segmenter
-from transforms.shuffle import HASH, contains, hash_texts
+from transforms.shuffle import contains, hash_texts
 
 _BATCH_UNITS = 2_000_000  # bytes and tokens looked at in one go
 
 
 @dataclass(frozen=True)
-class Folder:
-    url: str
-    manifest: Manifest
-    tokenizer: TokenizerSpec | None = None
-    validation: np.ndarray = field(default_factory=lambda: np.empty(0, HASH))  # its hashes, sorted
+class Evidence:
+    """What every shard of a prepared folder is checked against."""
+
+    folder: PreparedFolder
+    tokenizer: TokenizerSpec | None
+    validation: np.ndarray  # its hashes, sorted
 
 
-def check_exported(folder: Folder, number: int) -> list[Fault]:
-    shard = folder.manifest.shards[number]
-    path, compression = shard.files[0].path, folder.manifest.settings["compression"]
-    entry = storage.stat(storage.join(folder.url, path))
+def check_exported(job: tuple[str, str], task: Task[Shard]) -> list[Fault]:
+    (folder, compression), shard = job, task.item
+    entry = storage.stat(storage.join(folder, path := shard.files[0].path))
     assert entry is not None
     file = InputFile(entry, "jsonl", None if compression == "none" else compression)
     try:
@@ -51,8 +50,8 @@ def check_exported(folder: Folder, number: int) -> list[Fault]:
     return [] if rows == shard.examples else [Fault(path, f"it holds {rows:,} rows, not {shard.examples:,}")]
 
 
-def check_prepared(folder: Folder, number: int) -> list[Fault]:
-    check = _ShardCheck(folder, number)
+def check_prepared(evidence: Evidence, task: Task[Shard]) -> list[Fault]:
+    check = _ShardCheck(evidence, task.item)
     with check.noting(index.path(check.shard)):
         check.run()
     return list(check.faults.values())
@@ -68,21 +67,15 @@ def _in_small_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBa
 class _ShardCheck:
     """Walks the shard's index, with a reader of every format keeping step."""
 
-    def __init__(self, folder: Folder, number: int) -> None:
-        manifest = folder.manifest
-        assert manifest.layout is not None
-        self.folder, self.shard = folder, manifest.shards[number]
-        self.layout: Layout = manifest.layout
-        self.segmenter = Segmenter(manifest.settings["segmenter"], manifest.settings["max_bytes_per_word"])
+    def __init__(self, evidence: Evidence, shard: Shard) -> None:
+        folder = self.folder = evidence.folder
+        self.evidence, self.shard, self.layout = evidence, shard, folder.layout
+        self.segmenter = Segmenter(folder.settings.segmenter, folder.settings.max_bytes_per_word)
         self.faults: dict[str, Fault] = {}  # the first of each file
-        self.onward = manifest.shards[number : number + self.shard.of - self.shard.number]
-        self.position = self.shard.start
-        self.readers = {
-            name: IdReader(folder.url, self.layout, name, self.onward, self.position)
-            for name in id_formats(self.layout)
-        }
-        self.jsonl = Jsonl().paths(self.shard, self.layout)[0]
-        self.rows = Jsonl().read_rows(folder.url, self.shard, self.layout) if "jsonl" in self.layout.formats else None
+        self.onward, self.position = folder.onward(shard), shard.start
+        self.readers = {format: IdReader(folder, format, self.onward, shard.start) for format in folder.id_formats}
+        self.text_path = folder.text_path(shard)
+        self.rows = folder.rows(shard) if folder.has_text else None
 
     def fault(self, path: str, problem: str) -> None:
         self.faults.setdefault(path, Fault(path, problem))
@@ -98,29 +91,29 @@ class _ShardCheck:
 
     def run(self) -> None:
         shard, counts, lengths = self.shard, dict[str, Counts](), [np.empty(0, np.int32)]
-        for batch in _in_small_batches(index.read(self.folder.url, shard)):
+        for batch in _in_small_batches(self.folder.index(shard)):
             columns = {name: index.column(batch, name) for name in batch.schema.names}
             lengths.append(columns["tokens"].astype(np.int32))
             self._add_counts(counts, columns)
-            if shard.split == "train" and contains(self.folder.validation, columns["hash"]).any():
+            if shard.split == "train" and contains(self.evidence.validation, columns["hash"]).any():
                 self.fault(index.path(shard), "a document of this training shard is also in validation")
             ids = self._check_ids(columns)
             if self.rows is not None:
-                with self.noting(self.jsonl):
+                with self.noting(self.text_path):
                     self._check_rows(list(islice(self.rows, len(batch))), columns, ids)
             self.position += int(columns["tokens"].sum())
-        with self.noting(self.jsonl):
+        with self.noting(self.text_path):
             if self.rows is not None and next(self.rows, None) is not None:
-                self.fault(self.jsonl, "it holds more rows than the index lists")
+                self.fault(self.text_path, "it holds more rows than the index lists")
 
         all_lengths, total = np.concatenate(lengths), sum(counts.values(), Counts())
         found = (counts, len(all_lengths), total.tokens or 0, getattr(total, self.layout.unit) or 0)
         if found != (shard.counts, shard.examples, shard.tokens, shard.units):
             self.fault(MANIFEST, f"its counts are not those of {index.path(shard)}")
-        for name in self.layout.formats:
-            for path in FORMATS[name].paths(shard, self.layout)[:1]:
+        for format in self.folder.formats:
+            for path in format.paths(shard, self.layout)[:1]:
                 with self.noting(path):
-                    FORMATS[name].check_lengths(self.folder.url, shard, self.layout, all_lengths)
+                    format.check_lengths(self.folder.url, shard, self.layout, all_lengths)
 
     def _add_counts(self, counts: dict[str, Counts], columns: dict[str, np.ndarray]) -> None:
         names = ["bytes", "chars", "words", *(["tokens"] if self.folder.manifest.tokenizer else [])]
@@ -129,50 +122,54 @@ class _ShardCheck:
             found = Counts(int((columns["chunk"][own] == 0).sum()), *(int(columns[name][own].sum()) for name in names))
             counts[source] = counts.get(source, Counts()) + found
 
-    def _holder(self, format: str, wrong: np.ndarray) -> str:
+    def _holder(self, format: Format, wrong: np.ndarray) -> str:
         """The file with the first of some wrong ids, which a format may keep in a later shard than their example."""
         position = self.position + int(wrong.argmax())
-        shard = next((s for s in self.onward if position in FORMATS[format].window(s, self.layout)), self.shard)
-        return FORMATS[format].paths(shard, self.layout)[0]
+        shard = next((s for s in self.onward if position in format.window(s, self.layout)), self.shard)
+        return format.paths(shard, self.layout)[0]
 
-    def _check_ids(self, columns: dict[str, np.ndarray]) -> tuple[str, np.ndarray] | None:
+    def _check_ids(self, columns: dict[str, np.ndarray]) -> tuple[Format, np.ndarray] | None:
         """The first format whose ids for these examples are sound, and those ids."""
         bounds, agreed = offsets(columns["tokens"]), None
         markers = [(bounds[:-1][columns["chunk"] == 0], marker) for marker in self.layout.prefix]
         markers += [(bounds[1:][columns["last"]] - 1, marker) for marker in self.layout.suffix]
-        for name, reader in self.readers.items():
+        for format, reader in self.readers.items():
             with self.noting(reader):
                 ids = reader.take(int(bounds[-1]))
                 if len(ids) < bounds[-1]:
                     raise DamagedFile(reader.path, "it ends before the examples that the index lists")
                 if (wrong := ids > self.layout.max_id).any():
-                    raise DamagedFile(self._holder(name, wrong), f"it holds id {ids.max()}, which the tokenizer lacks")
+                    raise DamagedFile(
+                        self._holder(format, wrong), f"it holds id {ids.max()}, which the tokenizer lacks"
+                    )
                 for places, marker in markers:
                     wrong[places] |= ids[places] != marker
                 if wrong.any():
-                    raise DamagedFile(self._holder(name, wrong), "a document lacks its marker")
-                agreed = agreed or (name, ids)
+                    raise DamagedFile(self._holder(format, wrong), "a document lacks its marker")
+                agreed = agreed or (format, ids)
                 if (wrong := ids != agreed[1]).any():
                     other = self._holder(agreed[0], wrong)
-                    raise DamagedFile(self._holder(name, wrong), f"its ids are not those of {other}")
+                    raise DamagedFile(self._holder(format, wrong), f"its ids are not those of {other}")
         return agreed
 
-    def _check_rows(self, rows: list[Row], columns: dict[str, np.ndarray], ids: tuple[str, np.ndarray] | None) -> None:
+    def _check_rows(
+        self, rows: list[TextRow], columns: dict[str, np.ndarray], ids: tuple[Format, np.ndarray] | None
+    ) -> None:
         if [row.source for row in rows] != columns["source"].tolist():
-            raise DamagedFile(self.jsonl, "its rows are not the examples that the index lists")
+            raise DamagedFile(self.text_path, "its rows are not the examples that the index lists")
         texts, first, last = [row.text for row in rows], columns["chunk"] == 0, columns["last"]
         hashes, whole = hash_texts(texts), first & last & ~columns["truncated"]
         exact = np.array([row.input_ids is None for row in rows], bool)
-        if self.shard.split == "train" and (whole & contains(self.folder.validation, hashes)).any():
-            raise DamagedFile(self.jsonl, "a document of this training shard is also in validation")
+        if self.shard.split == "train" and (whole & contains(self.evidence.validation, hashes)).any():
+            raise DamagedFile(self.text_path, "a document of this training shard is also in validation")
         if (hashes != columns["hash"])[whole].any():
-            raise DamagedFile(self.jsonl, "a text is not the one whose hash the index holds")
+            raise DamagedFile(self.text_path, "a text is not the one whose hash the index holds")
         for name, found in count_text(texts, self.segmenter)._asdict().items():
             if (found != columns[name])[exact | (first & last)].any():
-                raise DamagedFile(self.jsonl, f"its {name} are not as the index counts them")
-        if self.folder.tokenizer is None:
+                raise DamagedFile(self.text_path, f"its {name} are not as the index counts them")
+        if self.evidence.tokenizer is None:
             return
-        encoded = iter(get_encoder(self.folder.tokenizer).encode([row.text for row in rows if row.input_ids is None]))
+        encoded = iter(get_encoder(self.evidence.tokenizer).encode([row.text for row in rows if row.input_ids is None]))
         expected = [
             np.array(row.input_ids, np.int64)
             if row.input_ids is not None
@@ -182,6 +179,6 @@ class _ShardCheck:
             for row, opens, closes in zip(rows, first.tolist(), last.tolist(), strict=True)
         ]
         if list(map(len, expected)) != columns["tokens"].tolist():
-            raise DamagedFile(self.jsonl, "its tokens are not as the index counts them")
+            raise DamagedFile(self.text_path, "its tokens are not as the index counts them")
         if ids is not None and (wrong := np.concatenate(expected) != ids[1]).any():
-            raise DamagedFile(self._holder(ids[0], wrong), f"its ids are not those of the texts in {self.jsonl}")
+            raise DamagedFile(self._holder(ids[0], wrong), f"its ids are not those of the texts in {self.text_path}")

@@ -6,15 +6,25 @@ import pytest
 
 from corpusio import storage
 from corpusio.errors import InputError, UsageError
-from corpusio.folders.manifest import JOURNAL, MANIFEST, InputRecord, Manifest, Rows, Shard, SourceRecord, to_json
+from corpusio.folders.manifest import (
+    JOURNAL,
+    MANIFEST,
+    InputRecord,
+    Layout,
+    Manifest,
+    Rows,
+    Shard,
+    SourceRecord,
+    to_json,
+)
 from corpusio.sources.listing import list_source
 from corpusio.sources.source import Source
 from tests.storage.test_listing import listed, make
 
 EXPORT = {"z-0.jsonl.gz": "", "a-1.jsonl.gz": ""}
 PREPARED = {
-    "jsonl/m-train-0.jsonl.gz": "train",
-    "jsonl/m-validation-0.jsonl.gz": "validation",
+    "jsonl/m-train-00000000.jsonl.gz": "train",
+    "jsonl/m-validation-00000000.jsonl.gz": "validation",
     "parquet/t.parquet": "train",
 }
 
@@ -45,6 +55,8 @@ def write_output(folder, files, inputs=()):
     splits = sorted(set(files.values()) - {""})
     kind = "prepare" if splits else "export"
     manifest = Manifest(kind=kind, settings={}, libraries={}, sources=[source], shards=shards, splits=splits)
+    if splits:
+        manifest.layout = Layout(formats=tuple({path.partition("/")[0] for path in files}), unit="words")
     storage.write(folder, MANIFEST, to_json(manifest))
 
 
@@ -75,9 +87,9 @@ def test_an_output_that_is_not_whole_is_refused(root, damage, message):
 @pytest.mark.parametrize("path", ["", "jsonl", "*"])
 def test_a_prepared_folder_gives_one_split_and_says_so(root, caplog, path):
     write_output(root, PREPARED)
-    assert listed(root, path) == ["jsonl/m-train-0.jsonl.gz"]
+    assert listed(root, path) == ["jsonl/m-train-00000000.jsonl.gz"]
     assert "leaving out validation" in caplog.text
-    assert listed(root, path, split="validation") == ["jsonl/m-validation-0.jsonl.gz"]
+    assert listed(root, path, split="validation") == ["jsonl/m-validation-00000000.jsonl.gz"]
     with pytest.raises(InputError, match="one of: train, validation"):
         listed(root, path, split="test")
 

@@ -1,16 +1,20 @@
 import logging
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import click
 
 from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import Manifest
-from corpusio.settings import FormatName
+from corpusio.formats import FORMATS, FormatName
+from corpusio.options import options_of
+from corpusio.settings import PrepareSettings
 from tokenloom.commands.prepare import print_prepared
 from tokenloom.printing import describe_rows, print_counts, print_json, print_table, say, size
+from tokenloom.values import convert
 
 if TYPE_CHECKING:
+    from corpusio.folders.prepared import PreparedFolder
     from pipelines.inspect.lookup import Example, Origin, Trace
     from pipelines.inspect.summary import Summary
 
@@ -24,7 +28,7 @@ _SHAPES = {"--example": "SPLIT:N", "--tokens": "SPLIT:START:STOP", "--trace": "S
 @click.option("--trace", metavar=_SHAPES["--trace"], help="Name the source, file and row that a token came from.")
 @click.option(
     "--format",
-    type=click.Choice(get_args(FormatName)),
+    type=click.Choice(list(FORMATS)),
     metavar="NAME",
     help="The format whose offsets are meant. Default: the folder's first that holds ids.",
 )
@@ -36,11 +40,12 @@ _SHAPES = {"--example": "SPLIT:N", "--tokens": "SPLIT:START:STOP", "--trace": "S
     help="Tokens that --trace shows on each side. Default: 32.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def inspect(dir: str, format: str | None, context: int, as_json: bool, **lookups: str | None) -> None:
+def inspect(dir: str, format: FormatName | None, context: int, as_json: bool, **lookups: str | None) -> None:
     """Summarise DIR, decode part of it, or trace a token to its row.
 
     Offsets start at 0 and run through a split's shards in the order of their sorted names.
     """
+    from corpusio.folders.prepared import PreparedFolder
     from pipelines.inspect.summary import summarise
 
     asked = {f"--{name}": value for name, value in lookups.items() if value is not None}
@@ -50,17 +55,18 @@ def inspect(dir: str, format: str | None, context: int, as_json: bool, **lookups
         raise UsageError("--format says whose offsets are meant. Add --example, --tokens or --trace.")
     places = {flag: _parse(flag, value) for flag, value in asked.items()}
     summary, manifest = summarise(storage.absolute(dir))
+    folder = PreparedFolder(summary.folder, manifest) if manifest and manifest.kind == "prepare" else None
     if not places:
-        print_json(summary) if as_json else _print_summary(summary, manifest)
+        print_json(summary) if as_json else _print_summary(summary, manifest, folder)
         return
     ((flag, (split, numbers)),) = places.items()
-    if manifest is None or manifest.kind != "prepare":
+    if folder is None:
         raise UsageError(f"{summary.folder} was written by {summary.kind}. {flag} needs a folder that prepare wrote.")
 
     from pipelines.inspect import lookup
     from pipelines.inspect.view import SplitView
 
-    view = SplitView(summary.folder, manifest, split, format)
+    view = SplitView(folder, split, format)
     if flag == "--example":
         (print_json if as_json else _print_example)(lookup.example(view, *numbers))
     elif flag == "--trace":
@@ -71,9 +77,6 @@ def inspect(dir: str, format: str | None, context: int, as_json: bool, **lookups
 
 
 def _parse(flag: str, value: str) -> tuple[str, list[int]]:
-    from corpusio.settings import PrepareSettings
-    from tokenloom.values import convert, options_of
-
     split, *numbers = value.split(":")
     if len(numbers) != _SHAPES[flag].count(":"):
         sample = "train:0:100" if flag == "--tokens" else "train:0"
@@ -82,12 +85,12 @@ def _parse(flag: str, value: str) -> tuple[str, list[int]]:
     return "validation" if split == "val" else split, [convert(quantity, number, flag) for number in numbers]
 
 
-def _print_summary(summary: "Summary", manifest: Manifest | None) -> None:
+def _print_summary(summary: "Summary", manifest: Manifest | None, folder: "PreparedFolder | None") -> None:
     counts = summary.counts
-    if manifest and manifest.layout and counts:
-        layout = manifest.layout
-        print_prepared(summary.folder, manifest, counts)
-        if manifest.tokenizer:
+    if folder and counts:
+        layout = folder.layout
+        print_prepared(folder, counts)
+        if counts.tokenizer:
             markers = ", ".join(map(str, dict.fromkeys(layout.prefix + layout.suffix)))
             width = 8 * int(layout.dtype[-1])
             say(

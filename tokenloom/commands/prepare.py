@@ -1,25 +1,16 @@
 import logging
-import shlex
+from typing import TYPE_CHECKING
 
-from corpusio import storage
 from corpusio.folders.counts import TokenCounts
-from corpusio.folders.manifest import Manifest
 from corpusio.settings import PrepareSettings
 from pipelines.execution import Execution
 from pipelines.results import Forecast
 from tokenloom.api import PREPARE
 from tokenloom.flags import input_command
-from tokenloom.printing import (
-    describe_rows,
-    print_counts,
-    print_json,
-    print_table,
-    say,
-    size,
-    warn_of_rejected,
-)
+from tokenloom.printing import describe_rows, print_counts, print_json, print_table, say, size, warn_of_rejected
 
-_PREFIXES_SHOWN = 20
+if TYPE_CHECKING:
+    from corpusio.folders.prepared import PreparedFolder
 
 
 @input_command(PREPARE)
@@ -30,24 +21,22 @@ def prepare(settings: PrepareSettings, execution: Execution, as_json: bool) -> N
 
         (print_json if as_json else _print_forecast)(forecast(settings, execution))
         return
-    from corpusio.formats import cautions
+    from corpusio.folders.prepared import PreparedFolder
     from pipelines.prepare.job import prepare
 
     manifest, counts = prepare(settings, execution)
+    folder = PreparedFolder(execution.output or "", manifest)
     warn_of_rejected(counts.rows, counts.rejected_rows)
-    for caution in cautions(manifest):
+    for caution in folder.cautions():
         logging.getLogger("tokenloom").info(caution)
     if as_json:
         print_json(counts)
     else:
-        print_prepared(execution.output or "", manifest, counts)
+        print_prepared(folder, counts)
 
 
-def print_prepared(folder: str, manifest: Manifest, counts: TokenCounts) -> None:
-    from corpusio.formats.megatron import prefix
-
-    assert manifest.layout is not None
-    rows = []
+def print_prepared(folder: "PreparedFolder", counts: TokenCounts) -> None:
+    manifest, rows = folder.manifest, []
     for split, own in counts.splits.items():
         present = [(f"{split} {name}", each) for name, each in own.sources.items() if each.documents]
         rows += [*present, (f"{split} total", own.totals)] if len(present) > 1 else present
@@ -59,22 +48,18 @@ def print_prepared(folder: str, manifest: Manifest, counts: TokenCounts) -> None
             say(f"{source.name}: read {source.pieces_read:,} of {source.pieces:,} pieces ({size(source.bytes_read)}).")
         for split, got in source.splits.items():
             notes = [f"{got.epochs:g} epochs"] if split == "train" and got.asked else []
-            notes += [f"{got.shortfall:,} {manifest.layout.unit} short"] if got.shortfall else []
-            notes += [f"{got.units_cut:,} {manifest.layout.unit} in remainders dropped"] if got.units_cut else []
+            notes += [f"{got.shortfall:,} {folder.layout.unit} short"] if got.shortfall else []
+            notes += [f"{got.units_cut:,} {folder.layout.unit} in remainders dropped"] if got.units_cut else []
             left_out = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in got.dropped.items())
             notes += [f"documents left out: {left_out}"] if left_out else []
             if notes:
                 say(f"{source.name} {split}: {'; '.join(notes)}.")
-    for split, lost in manifest.litdata_tokens_lost.items():
-        say(f"LitData {split}: {lost:,} tokens fill no block of {manifest.layout.block_size:,}.")
-    for split in manifest.splits if "megatron" in manifest.layout.formats else ():
-        prefixes = [storage.join(folder, prefix(shard)) for shard in manifest.shards if shard.split == split]
-        listed = shlex.join(prefixes) if len(prefixes) <= _PREFIXES_SHOWN else f"see megatron/{split}-prefixes.txt"
-        say(f"Megatron {split} prefixes: {listed}")
+    for line in (line for format in folder.formats for line in format.notes(folder)):
+        say(line)
     if manifest.tokenizer:
         say(f"Tokenizer: {manifest.tokenizer.name}, on {manifest.tokenizer.engine}.")
     written = size(sum(file.size for file in manifest.all_files()))
-    say(f"Shards: {len(manifest.shards):,}, as {', '.join(manifest.layout.formats)} ({written}), in {folder}")
+    say(f"Shards: {len(manifest.shards):,}, as {', '.join(folder.layout.formats)} ({written}), in {folder.url}")
 
 
 def _print_forecast(plan: Forecast) -> None:

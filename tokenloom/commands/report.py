@@ -13,6 +13,7 @@ from tokenloom.printing import say
 @click.option("--output", metavar="FILE", help=f"Where to write the page, local or remote. Default: DIR/{REPORT}.")
 def report(dir: str, output: str | None) -> None:
     """Write one self-contained HTML page about a counted or prepared DIR."""
+    from corpusio.folders.prepared import PreparedFolder
     from pipelines.inspect.summary import summarise
     from tokenloom.report.counted import counted_page
     from tokenloom.report.page import render
@@ -30,7 +31,7 @@ def report(dir: str, output: str | None) -> None:
     if manifest and manifest.kind == "prepare":
         # As it was typed, where Python reads that as we do: a relative path stays right when the project moves.
         shown_as = folder if dir.startswith(("~", "file://")) else dir.rstrip("/") or "."
-        page = prepared_page(folder, shown_as, manifest, summary.counts)
+        page = prepared_page(PreparedFolder(folder, manifest), shown_as, summary.counts)
     else:
         page = counted_page(folder, summary.counts)
     url = storage.absolute(output) if output else storage.join(folder, REPORT)

@@ -22,7 +22,7 @@ def counted_page(folder: str, counts: TokenCounts) -> Page:
         by_source.setdefault(file.source, []).append(file)
     colours, unit = colours_of(list(by_source)), "tokens" if counts.tokenizer else "words"
     units = [name for name in UNITS if getattr(counts.totals, name) is not None]
-    languages = {source["name"]: source.get("language") for source in saved.settings["sources"]}
+    languages = {source.name: source.language for source in saved.settings.sources}
     bins = {
         name: list(map(sum, zip_longest(*(file.lengths for file in own), fillvalue=0)))
         for name, own in by_source.items()
@@ -31,7 +31,7 @@ def counted_page(folder: str, counts: TokenCounts) -> Page:
         row for name, own in by_source.items() for row in page.rows_left_out(name, sum((f.rows for f in own), Rows()))
     ]
     return Page(
-        name=saved.settings["name"],
+        name=saved.settings.name,
         kind="Count",
         settings={
             "tokenizer": counts.tokenizer and counts.tokenizer.name,

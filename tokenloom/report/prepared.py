@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from corpusio import storage
 from corpusio.folders.counts import TokenCounts
 from corpusio.folders.manifest import Manifest
-from corpusio.formats import FORMATS, cautions
+from corpusio.folders.prepared import PreparedFolder
 from pipelines.inspect.lookup import input_of
 from pipelines.inspect.sampling import document_lengths, first_examples, spread
 from pipelines.inspect.view import SplitView
@@ -22,34 +22,35 @@ _REASONS = {
 }
 
 
-def prepared_page(folder: str, shown_as: str, manifest: Manifest, counts: TokenCounts) -> Page:
+def prepared_page(folder: PreparedFolder, shown_as: str, counts: TokenCounts) -> Page:
     """`shown_as` is how the snippets spell the folder."""
+    url, manifest = folder.url, folder.manifest
     split = manifest.shards[0].split  # train, unless it has only validation
-    view = SplitView(folder, manifest, split)
+    view = SplitView(folder, split)
     layout, colours = view.layout, colours_of([source.name for source in manifest.sources])
-    selections = {source.name: source.splits[split] for source in manifest.sources if split in source.splits}
-    asked = {name: each.got if each.asked is None else each.asked for name, each in selections.items()}
-    got = {name: each.got for name, each in selections.items()}
-    budgeted = any(each.asked is not None for each in selections.values())
+    records = {source.name: source.splits[split] for source in manifest.sources if split in source.splits}
+    asked = {name: each.got if each.asked is None else each.asked for name, each in records.items()}
+    got = {name: each.got for name, each in records.items()}
+    budgeted = any(each.asked is not None for each in records.values())
     markers = len(layout.prefix + layout.suffix)
     unmarked = {
         name: replace(each, tokens=each.tokens and each.tokens - markers * each.documents)
         for name, each in counts.sources.items()
     }
     languages = {source.name: source.language for source in manifest.sources}
-    local = shown_as if storage.is_local(folder) else folder.rpartition("/")[2]
-    copy_first = "" if storage.is_local(folder) else f"Copy {folder} to a local folder, {local}, first. "
+    local = shown_as if storage.is_local(url) else url.rpartition("/")[2]
+    copy_first = "" if storage.is_local(url) else f"Copy {url} to a local folder, {local}, first. "
     return Page(
-        name=manifest.settings["name"],
+        name=folder.settings.name,
         kind="Prepared dataset",
         settings={
             "tokenizer": manifest.tokenizer and manifest.tokenizer.name,
             "ids": manifest.tokenizer and f"{8 * int(layout.dtype[-1])}-bit",
             "markers": manifest.tokenizer and layout.markers,
             "unit": layout.unit,
-            "max length": manifest.settings["max_length"],
+            "max length": folder.settings.max_length,
             "block size": layout.block_size,
-            "seed": manifest.settings["seed"],
+            "seed": folder.settings.seed,
             "on disk": size(sum(file.size for file in manifest.all_files())),
         },
         figures={
@@ -64,11 +65,11 @@ def prepared_page(folder: str, shown_as: str, manifest: Manifest, counts: TokenC
         charts=[*_lengths(view, colours), _balance(view, colours)],
         tables=page.ratio_tables(unmarked, languages, "Markers are left out." if markers else ""),
         rows=counts.rows,
-        dropped=_dropped(manifest, layout.unit),
+        dropped=_dropped(folder, layout.unit),
         rejected=counts.rejected_rows,
         samples=_samples(view, [name for name, own in counts.splits[split].sources.items() if own.documents]),
-        cautions=cautions(manifest),
-        snippets=[Snippet(n, FORMATS[n].readers, FORMATS[n].snippet(local, split, layout)) for n in layout.formats],
+        cautions=folder.cautions(),
+        snippets=[Snippet(each.name, each.readers, each.snippet(local, split, layout)) for each in folder.formats],
         snippets_note=f"{copy_first}Each opens the {split} split.",
     )
 
@@ -110,17 +111,16 @@ def _balance(view: SplitView, colours: dict[str, int]) -> Chart:
     return stacked(f"Shard balance, in {unit}", note, columns, colours)
 
 
-def _dropped(manifest: Manifest, unit: str) -> Table:
+def _dropped(folder: PreparedFolder, unit: str) -> Table:
     rows: list[list[str | int | float | None]] = []
-    for source in manifest.sources:
+    for source in folder.manifest.sources:
         rows += page.rows_left_out(source.name, source.rows)
         for split, each in source.splits.items():
             for reason, count in each.dropped.items():
                 rows.append([source.name, f"{_REASONS.get(reason, reason)} ({split})", "documents", count])
             if each.units_cut:
                 rows.append([source.name, f"Remainders under the maximum length ({split})", unit, each.units_cut])
-    for split, lost in manifest.litdata_tokens_lost.items():
-        rows += [["all", f"Written, but fill no LitData block ({split})", "tokens", lost]] if lost else []
+    rows += [["all", why, "tokens", lost] for each in folder.formats for why, lost in each.losses(folder).items()]
     return Table("What was dropped", ["Source", "Why", "Unit", "Count"], rows)
 
 
