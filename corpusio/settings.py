@@ -184,8 +184,9 @@ def restored(values: dict[str, Any], kind: type[S], url: str) -> S:
     """What `stored` gave for the file at `url`. Settings that are newer than the file take their defaults."""
     with decoding(url):
         settings = msgspec.convert(values, kind)
-        for own, found in [(kind, values), *((MixSource, source) for source in values.get("sources", ()))]:
-            known = set(own.__struct_fields__)
+        parts = [(kind.__struct_fields__, values)]
+        parts += [(MixSource.__struct_fields__, source) for source in values.get("sources", ())]
+        for known, found in parts:
             if found.keys() - known and known - found.keys():  # an older file only lacks keys, a newer only adds some
                 raise msgspec.ValidationError(f"no setting is called {min(found.keys() - known)!r}")
     return settings

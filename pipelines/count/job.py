@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from corpusio import storage
-from corpusio.errors import InputError, UsageError
+from corpusio.errors import InputError
 from corpusio.folders.counts import TokenCounts
 from corpusio.folders.manifest import (
     COUNT_SETTINGS,
@@ -17,7 +17,6 @@ from corpusio.folders.manifest import (
     HISTORY,
     TOKEN_COUNTS,
     Counts,
-    find_manifest,
     to_json,
 )
 from corpusio.folders.saved_count import FileCount, HistoryEntry, SavedSettings, SavedTokenizer, read_json, read_lines
@@ -28,7 +27,7 @@ from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import libraries, scratch_root
 from pipelines.execution import Execution
 from pipelines.inputs import rough_size, urls_of
-from pipelines.shards.output_folder import locked
+from pipelines.shards.output_folder import OutputFolder
 from tokenizer.load import load_tokenizer, save_tokenizer, spec_from_bytes
 from tokenizer.spec import TokenizerSpec
 
@@ -67,8 +66,7 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
     with ExitStack() as stack:
         saved: list[FileCount] = []
         if output:
-            stack.enter_context(locked(output))
-            _check_folder(output)
+            stack.enter_context(OutputFolder(output, "count"))
             saved = [] if execution.full else read_lines(output, FILE_COUNTS, FileCount)
         counter = FileCounter(settings, listings, saved)
 
@@ -86,15 +84,6 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
             commits = {s.name: each.commit for s, each in zip(settings.sources, listings, strict=True) if each.commit}
             counts = _save(output, settings, commits, tokenizers, rows, counts)
     return counts, rows
-
-
-def _check_folder(folder: str) -> None:
-    if (manifest := find_manifest(folder)) and manifest.kind == "prepare":
-        raise UsageError(f"{folder} is a prepared folder, with its own {TOKEN_COUNTS}. Choose another --output.")
-    if not storage.stat(storage.join(folder, COUNT_SETTINGS)):
-        for name in (HISTORY, TOKEN_COUNTS, FILE_COUNTS):
-            if storage.stat(storage.join(folder, name)):
-                raise UsageError(f"{folder} holds a {name} that is no part of a saved count. Choose another --output.")
 
 
 def _changes(before: TokenCounts | None, after: TokenCounts) -> dict[str, Counts]:

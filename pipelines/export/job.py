@@ -21,7 +21,7 @@ from pipelines.engine.stage import Records, Stage, advance, intact
 from pipelines.execution import Execution
 from pipelines.inputs import Input, SliceRead, files_of, read, rough_size, source_record, urls_of
 from pipelines.results import Exported
-from pipelines.shards.output_folder import OutputFolder, check_apart, locked
+from pipelines.shards.output_folder import OutputFolder, check_apart
 from pipelines.shards.spools import Part, Segments, Stream, cut_streams, read_part, write_segments
 from transforms.count import lengths, offsets
 
@@ -122,8 +122,8 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
     inputs = [Input.of(source, output) for source in settings.sources]
     check_apart(output, inputs)
     files = files_of(inputs)
-    with Runner(execution, rough_size(files), urls_of(files, output, root), root) as runner, locked(output):
-        folder = OutputFolder(output, "export", execution.overwrite)
+    folder = OutputFolder(output, "export", execution.overwrite)
+    with Runner(execution, rough_size(files), urls_of(files, output, root), root) as runner, folder:
         manifest = folder.earlier(settings, inputs)
         if manifest is None or not folder.is_done(manifest):
             size = sum(rough_size(each.listing.files) for each in inputs if each.source.limit is None)

@@ -22,7 +22,7 @@ from pipelines.prepare import account
 from pipelines.prepare.encode import encode, segments_folder
 from pipelines.prepare.plan import Feed, Plan, disk_needed, make_feeds, make_plan, resolve
 from pipelines.prepare.select import TooSmall, everything, select
-from pipelines.shards.output_folder import OutputFolder, check_apart, locked
+from pipelines.shards.output_folder import OutputFolder, check_apart
 from pipelines.shards.spools import Segment
 from pipelines.shards.write import Writing, plan_shards, write_shards
 from tokenizer.load import load_tokenizer, save_tokenizer, tokenizer_files
@@ -67,11 +67,11 @@ def prepare(settings: PrepareSettings, execution: Execution) -> tuple[Manifest, 
     inputs = list_feeds(feeds, output)
     check_apart(output, inputs, settings.tokenizer)
     files = files_of(inputs)
-    with Runner(execution, rough_size(files), urls_of(files, output, root), root) as runner, locked(output):
+    folder = OutputFolder(output, "prepare", execution.overwrite)
+    with Runner(execution, rough_size(files), urls_of(files, output, root), root) as runner, folder:
         plan = make_plan(settings, feeds, tokenizer_for(settings))
         if plan.shaping.tokenizer and not any(FORMATS[name].holds_ids for name in settings.format):
             log.info("--format jsonl writes text, and no ids. For a trainer, add one such as --format jsonl,llmc.")
-        folder = OutputFolder(output, "prepare", execution.overwrite)
         same = {"tokenizer": _tokenizer_record(plan), "layout": plan.layout}
         earlier = folder.earlier(settings, inputs, same)
         if earlier and set(plan.splits) <= set(earlier.splits) and folder.is_done(earlier):

@@ -1,19 +1,21 @@
-"""An output folder's life: claim it, replace its shards, and only then give it a manifest."""
+"""An output folder's life: lock it, see whose it is, replace its shards, and only then give it a manifest."""
 
 import fcntl
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
 
 from corpusio import storage
-from corpusio.errors import InputError, StorageError, UsageError
+from corpusio.errors import InputError, StorageError, UsageError, decoding
 from corpusio.folders.manifest import (
     COUNT_SETTINGS,
+    FILE_COUNTS,
+    HISTORY,
     JOURNAL,
     MANIFEST,
     REPORT,
@@ -25,13 +27,28 @@ from corpusio.folders.manifest import (
     to_json,
 )
 from corpusio.folders.strays import find_strays
-from corpusio.settings import Reading, restored, stored
+from corpusio.settings import Reading
 from corpusio.sources.dataset_folders import summary
 from corpusio.storage import Written
 from corpusio.storage.local import PARTIAL_SUFFIX
 from pipelines.inputs import Input, files_of
+from pipelines.shards.changes import changes
 
 log = logging.getLogger("tokenloom")
+
+_FOREIGN = f"holds a {MANIFEST} that is not Tokenloom's. Choose another --output."
+_SHARDS = "holds Tokenloom's shards. Give the tokenizer an --output of its own."
+# For each job, whose folder it may not write to, and why. It may share any other, except that export and prepare
+# replace one another, under --overwrite. "unfinished" is either of those two, and "foreign" is another program.
+_REFUSALS = {
+    "export": {"foreign": _FOREIGN},
+    "prepare": {
+        "foreign": _FOREIGN,
+        "count": "holds a saved count, which prepare would damage. Choose another --output.",
+    },
+    "count": {"prepare": f"is a prepared folder, with its own {TOKEN_COUNTS}. Choose another --output."},
+    "train-tokenizer": {"export": _SHARDS, "prepare": _SHARDS, "unfinished": _SHARDS},
+}
 
 
 class _Journal(Struct):
@@ -42,7 +59,7 @@ class _Journal(Struct):
 
 
 @contextmanager
-def locked(folder: str) -> Iterator[None]:
+def _locked(folder: str) -> Iterator[None]:
     """Keep a second run out of a local folder. One that was made here and stays empty is removed again."""
     if not storage.is_local(folder):
         yield
@@ -79,42 +96,49 @@ def check_apart(output: str, inputs: list[Input], tokenizer: str | None = None) 
             raise UsageError(f"The input {storage.redact(url)} is inside {output}. Give --output a folder of its own.")
 
 
-def _differences(old: Any, new: Any, name: str = "") -> list[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        keys = [key for key in new if key != "only"]
-        return [line for key in keys for line in _differences(old.get(key), new[key], f"{name} {key}".strip())]
-    if name == "sources" and [source["name"] for source in old] == [source["name"] for source in new]:
-        return [line for a, b in zip(old, new, strict=True) for line in _differences(a, b, f"{b['name']}'s")]
-    if name == "sources":
-        old, new = [source["name"] for source in old], [source["name"] for source in new]
-    return [] if old == new else [f"{name} was {old!r} and is now {new!r}"]
-
-
 class OutputFolder:
-    def __init__(self, url: str, kind: str, overwrite: bool) -> None:
-        self.url, self._kind, self._overwrite = url, kind, overwrite
-        self._journal = self._read_journal()
-        try:
-            self._manifest = find_manifest(url)
-        except InputError:
-            if not overwrite:
-                raise
-            self._manifest = None
-        else:
-            if self._manifest is None and storage.stat(storage.join(url, MANIFEST)):
-                raise UsageError(f"{url} holds a {MANIFEST} that is not Tokenloom's. Choose another --output.")
-        if kind == "prepare" and storage.stat(storage.join(url, COUNT_SETTINGS)):
-            raise UsageError(f"{url} holds a saved count, which prepare would damage. Choose another --output.")
+    """Entering it locks the folder for a job, and refuses one that the job may not write to."""
 
-    def _read_journal(self) -> _Journal:
-        if (entry := storage.stat(storage.join(self.url, JOURNAL))) is None:
-            return _Journal([])
+    def __init__(self, url: str, job: str, overwrite: bool = False) -> None:
+        self.url, self._job, self._overwrite = url, job, overwrite
+        self._journal = _Journal([])
+        self._manifest: Manifest | None = None
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(_locked(self.url))
+            owners = self._read_owners()
+            for owner, problem in _REFUSALS[self._job].items():
+                if owner in owners:
+                    raise UsageError(f"{self.url} {problem}")
+            if self._job == "count" and "count" not in owners:
+                self.refuse(list(filter(self._has, (HISTORY, TOKEN_COUNTS, FILE_COUNTS))))
+            self._lock = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.close()
+
+    def _has(self, path: str) -> bool:
+        return storage.stat(storage.join(self.url, path)) is not None
+
+    def _read_owners(self) -> set[str]:
+        """Who has written here, as `_REFUSALS` names them. This also loads the manifest and the journal."""
+        owners = {owner for owner, mark in (("unfinished", JOURNAL), ("count", COUNT_SETTINGS)) if self._has(mark)}
+        writes_shards = self._job in ("export", "prepare")
+        if writes_shards and "unfinished" in owners:
+            with decoding(url := storage.join(self.url, JOURNAL), "Remove it, and run again."):
+                self._journal = msgspec.json.decode(storage.read(url), type=_Journal)
+            check_paths(url, self._journal.paths)
         try:
-            journal = msgspec.json.decode(storage.read(entry), type=_Journal)
-        except msgspec.DecodeError as error:
-            raise InputError(f"{entry.url} is damaged ({error}). Remove it, and run again.") from error
-        check_paths(entry.url, journal.paths)
-        return journal
+            self._manifest = find_manifest(self.url)
+        except InputError:
+            if writes_shards and self._overwrite:
+                return owners
+            raise
+        if self._has(MANIFEST):
+            owners.add(self._manifest.kind if self._manifest else "foreign")
+        return owners
 
     def earlier(self, settings: Reading, inputs: list[Input], extra: dict[str, Any] | None = None) -> Manifest | None:
         """What a finished run of this same job left. Another job's is refused, unless it is to be overwritten.
@@ -124,26 +148,15 @@ class OutputFolder:
         manifest = self._manifest or self._journal.kept
         if manifest is None:
             return None
-        if manifest.kind != self._kind:
-            changes = [f"it was written by {manifest.kind}"]
-        else:
-            before = stored(restored(manifest.settings, type(settings), self.url))  # with newer settings' defaults
-            changes = _differences(before, stored(settings)) or self._changed_inputs(manifest, inputs)
-            if not changes:
-                fields = {name: getattr(manifest, name) for name in extra or {}}
-                changes = _differences(msgspec.to_builtins(fields), msgspec.to_builtins(extra or {}))
-        if changes and not self._overwrite:
+        found = [f"it was written by {manifest.kind}"]
+        if manifest.kind == self._job:
+            found = changes(storage.join(self.url, MANIFEST), manifest, settings, inputs, extra or {})
+        if found and not self._overwrite:
             raise UsageError(
-                f"{self.url} holds a finished job with other settings: {'; '.join(changes[:6])}. "
+                f"{self.url} holds a finished job with other settings: {'; '.join(found[:6])}. "
                 "Add --overwrite to replace it, or choose another --output."
             )
-        return None if changes else manifest
-
-    @staticmethod
-    def _changed_inputs(manifest: Manifest, inputs: list[Input]) -> list[str]:
-        before = {record for source in manifest.sources for record in source.inputs}
-        now = {record for each in inputs for record in each.records}
-        return [f"the input {url} has changed" for url in sorted({record.url for record in before ^ now})]
+        return None if found else manifest
 
     def _sizes(self) -> dict[str, int]:
         return {entry.url.removeprefix(storage.join(self.url, "")): entry.size for entry in storage.walk(self.url)}
@@ -153,12 +166,16 @@ class OutputFolder:
         sizes = self._sizes()
         return [file.path for file in files if sizes.get(file.path) != file.size]
 
-    def is_done(self, manifest: Manifest | None) -> bool:
-        """Whether an earlier run of this job left nothing to do."""
+    def is_done(self, manifest: Manifest | None, then: Callable[[], object] = lambda: None) -> bool:
+        """Whether an earlier run of this job left nothing to do. If it stopped inside `finish`, that is completed."""
         if manifest is None or self._overwrite or self._manifest is None or self.missing(manifest.all_files()):
             return False
-        storage.delete([storage.join(self.url, JOURNAL)] if self._journal.paths else [])
-        return manifest.kind == "export" or storage.stat(storage.join(self.url, TOKEN_COUNTS)) is not None
+        if manifest.kind == "prepare" and not self._has(TOKEN_COUNTS):
+            return False
+        if self._has(JOURNAL):
+            then()
+            storage.delete([storage.join(self.url, JOURNAL)])
+        return True
 
     def _own(self) -> set[str]:
         own = {*self._journal.paths, *(file.path for file in (self._manifest.all_files() if self._manifest else ()))}
@@ -192,8 +209,10 @@ class OutputFolder:
                 with suppress(OSError):
                     os.removedirs(storage.join(self.url, folder))  # as far as they are empty
 
-    def finish(self, manifest: Manifest) -> None:
+    def finish(self, manifest: Manifest, then: Callable[[], object] = lambda: None) -> None:
+        """`then` cleans up. The journal outlasts it, so that a rerun can tell that it may have been cut short."""
         storage.write(self.url, MANIFEST, to_json(manifest))
+        then()
         storage.delete([storage.join(self.url, JOURNAL)])
         if strays := find_strays(self.url, manifest):
             log.warning(

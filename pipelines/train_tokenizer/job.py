@@ -2,7 +2,8 @@
 
 import json
 import logging
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from pipelines.engine.runner import Runner
 from pipelines.execution import Execution
 from pipelines.inputs import Input, files_of, rough_size, urls_of
 from pipelines.results import HeldOut, SourceSample, TrainedTokenizer
-from pipelines.shards.output_folder import check_apart, locked
+from pipelines.shards.output_folder import OutputFolder, check_apart
 from pipelines.train_tokenizer import saved
 from pipelines.train_tokenizer.excerpts import Excerpt, Sampling
 from pipelines.train_tokenizer.fit import Files, fit
@@ -47,8 +48,12 @@ def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution) -> T
     decisive = stored(replace(settings, archive=False, push_to_hub=None))
     fingerprint = scratch.fingerprint(decisive, [(each.records, each.listing.commit) for each in inputs])
 
-    with locked(output):
-        claim = partial(saved.claim, fingerprint=fingerprint, overwrite=execution.overwrite)
+    with ExitStack() as stack:
+        owned = cache(lambda url: stack.enter_context(OutputFolder(url, "train-tokenizer")))  # a lock is taken once
+
+        def claim(url: str) -> tuple[saved.TrainingRecord, Files] | None:
+            return saved.earlier(owned(url).url, fingerprint, execution.overwrite)
+
         in_output, in_archive = claim(output), claim(f"{output}-{vocab_size}") if settings.archive else None
         if found := in_output or in_archive:
             log.info("Keeping the tokenizer that the same input and settings gave before. --overwrite trains again.")

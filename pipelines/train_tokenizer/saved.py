@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.folders.manifest import FORMAT_VERSION, JOURNAL, find_manifest, to_json
+from corpusio.folders.manifest import FORMAT_VERSION, to_json
 from corpusio.storage import Written
 from pipelines.engine.stage import intact
 from pipelines.results import TrainedTokenizer
@@ -28,10 +28,8 @@ class TrainingRecord(Struct, kw_only=True):
     files: list[Written] = []
 
 
-def claim(folder: str, fingerprint: str, overwrite: bool) -> tuple[TrainingRecord, Files] | None:
+def earlier(folder: str, fingerprint: str, overwrite: bool) -> tuple[TrainingRecord, Files] | None:
     """What the same training left in the folder, if anything. Another tokenizer there needs `overwrite`."""
-    if find_manifest(folder) or storage.stat(storage.join(folder, JOURNAL)):
-        raise UsageError(f"{folder} holds Tokenloom's shards. Give the tokenizer an --output of its own.")
     if overwrite or storage.stat(storage.join(folder, "tokenizer.json")) is None:
         return None
     entry = storage.stat(storage.join(folder, RECORD))

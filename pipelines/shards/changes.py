@@ -1,0 +1,33 @@
+"""How a job differs from the one that wrote a manifest, in words for the user."""
+
+from typing import Any
+
+import msgspec
+
+from corpusio.folders.manifest import Manifest
+from corpusio.settings import Reading, restored, stored
+from pipelines.inputs import Input
+
+
+def changes(url: str, manifest: Manifest, settings: Reading, inputs: list[Input], extra: dict[str, Any]) -> list[str]:
+    """Those of the settings, or else of the inputs, or else of the manifest's fields in `extra`."""
+    before = stored(restored(manifest.settings, type(settings), url))  # with newer settings' defaults
+    read = {record for source in manifest.sources for record in source.inputs}
+    changed = {record.url for record in read ^ {record for each in inputs for record in each.records}}
+    fields = {name: getattr(manifest, name) for name in extra}
+    return (
+        _differences(before, stored(settings))
+        or [f"the input {file} has changed" for file in sorted(changed)]
+        or _differences(msgspec.to_builtins(fields), msgspec.to_builtins(extra))
+    )
+
+
+def _differences(old: Any, new: Any, name: str = "") -> list[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        keys = [key for key in new if key != "only"]
+        return [line for key in keys for line in _differences(old.get(key), new[key], f"{name} {key}".strip())]
+    if name == "sources" and [source["name"] for source in old] == [source["name"] for source in new]:
+        return [line for a, b in zip(old, new, strict=True) for line in _differences(a, b, f"{b['name']}'s")]
+    if name == "sources":
+        old, new = [source["name"] for source in old], [source["name"] for source in new]
+    return [] if old == new else [f"{name} was {old!r} and is now {new!r}"]
