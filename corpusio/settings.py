@@ -184,8 +184,8 @@ def restored(values: dict[str, Any], kind: type[S], url: str) -> S:
     """What `stored` gave for the file at `url`. Settings that are newer than the file take their defaults."""
     with decoding(url):
         settings = msgspec.convert(values, kind)
-        parts = [(kind.__struct_fields__, values)]
-        parts += [(MixSource.__struct_fields__, source) for source in values.get("sources", ())]
+        parts = [(set(kind.__struct_fields__), values)]
+        parts += [(set(MixSource.__struct_fields__), source) for source in values.get("sources", ())]
         for known, found in parts:
             if found.keys() - known and known - found.keys():  # an older file only lacks keys, a newer only adds some
                 raise msgspec.ValidationError(f"no setting is called {min(found.keys() - known)!r}")

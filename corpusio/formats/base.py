@@ -77,8 +77,11 @@ class Format:
         raise NotImplementedError
 
     def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
-        """The window's ids after the first `skip`, in blocks. Raises DamagedFile if its header or size is wrong."""
-        raise NotImplementedError
+        """The window's ids after the first `skip`, in blocks. Raises DamagedFile if its header or size is wrong.
+
+        By default, its first file holds bare ids.
+        """
+        return read_raw(folder, self.paths(shard, layout)[0], 0, shard.tokens, layout.dtype, skip)
 
     def read_rows(self, folder: str, shard: Shard, layout: Layout) -> Iterator[TextRow]:
         """In place of `read_ids`, for a format that holds text."""

@@ -1,11 +1,9 @@
 """datatrove and nanotron: bare ids in X.ds, where each example ends in X.ds.index, and X.ds.metadata."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from corpusio.folders.manifest import Layout, Shard
-from corpusio.formats.base import Content, Format, expect_start, read_raw, running_totals, write_blocks
+from corpusio.formats.base import Content, Format, expect_start, running_totals, write_blocks
 from corpusio.storage import Written
 
 
@@ -36,9 +34,6 @@ class Datatrove(Format):
             write_blocks(folder, index, running_totals(content.lengths(), "<u8")),
             write_blocks(folder, metadata, [_metadata(shard, layout)]),
         ]
-
-    def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
-        return read_raw(folder, self.paths(shard, layout)[0], 0, shard.tokens, layout.dtype, skip)
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         _, index, metadata = self.paths(shard, layout)

@@ -9,7 +9,7 @@ import numpy as np
 from corpusio import storage
 from corpusio.folders.manifest import Layout, Shard
 from corpusio.folders.prepared import PreparedFolder
-from corpusio.formats.base import Content, Format, expect_start, read_raw, running_totals, write_blocks
+from corpusio.formats.base import Content, Format, expect_start, running_totals, write_blocks
 from corpusio.storage import Written
 
 _PREFIXES_SHOWN = 20
@@ -43,9 +43,6 @@ class Megatron(Format):
             write_blocks(folder, data, content.ids(self.window(shard, layout))),
             write_blocks(folder, index, _index(content.lengths(), layout)),
         ]
-
-    def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
-        return read_raw(folder, self.paths(shard, layout)[0], 0, shard.tokens, layout.dtype, skip)
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         expect_start(folder, self.paths(shard, layout)[1], _index(lengths, layout), "index", whole=True)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from corpusio.errors import InputError
 from corpusio.folders.counts import TokenCounts, counts_of
-from corpusio.folders.manifest import COUNT_SETTINGS, MANIFEST, TOKEN_COUNTS, Layout, Manifest, Rows, find_manifest
+from corpusio.folders.manifest import COUNT_SETTINGS, MANIFEST, TOKEN_COUNTS, Layout, Rows, find_manifest
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.folders.saved_count import SavedSettings, read_json
 
@@ -28,10 +28,11 @@ class Summary(Struct, frozen=True, kw_only=True):
     cautions: list[str] = []
 
 
-def summarise(folder: str) -> tuple[Summary, Manifest | None]:
+def summarise(folder: str) -> tuple[Summary, PreparedFolder | None]:
     manifest = find_manifest(folder)
-    if manifest is not None and manifest.kind == "prepare":
-        counts: TokenCounts | None = counts_of(manifest)
+    prepared = PreparedFolder(folder, manifest) if manifest and manifest.kind == "prepare" else None
+    if prepared:
+        counts: TokenCounts | None = counts_of(prepared.manifest)
     else:
         # Without its settings, a token-counts.json may be what an unfinished prepare left.
         counts = (
@@ -54,6 +55,6 @@ def summarise(folder: str) -> tuple[Summary, Manifest | None]:
             ShardFiles(s.split, s.name, s.examples, s.tokens, s.size, [f.path for f in s.files])
             for s in manifest.shards
         ],
-        cautions=PreparedFolder(folder, manifest).cautions() if manifest.kind == "prepare" else [],
+        cautions=prepared.cautions() if prepared else [],
     )
-    return summary, manifest
+    return summary, prepared

@@ -5,7 +5,6 @@ import click
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.folders.manifest import Manifest
 from corpusio.formats import FORMATS, FormatName
 from corpusio.options import options_of
 from corpusio.settings import PrepareSettings
@@ -45,7 +44,6 @@ def inspect(dir: str, format: FormatName | None, context: int, as_json: bool, **
 
     Offsets start at 0 and run through a split's shards in the order of their sorted names.
     """
-    from corpusio.folders.prepared import PreparedFolder
     from pipelines.inspect.summary import summarise
 
     asked = {f"--{name}": value for name, value in lookups.items() if value is not None}
@@ -54,10 +52,9 @@ def inspect(dir: str, format: FormatName | None, context: int, as_json: bool, **
     if format and not asked:
         raise UsageError("--format says whose offsets are meant. Add --example, --tokens or --trace.")
     places = {flag: _parse(flag, value) for flag, value in asked.items()}
-    summary, manifest = summarise(storage.absolute(dir))
-    folder = PreparedFolder(summary.folder, manifest) if manifest and manifest.kind == "prepare" else None
+    summary, folder = summarise(storage.absolute(dir))
     if not places:
-        print_json(summary) if as_json else _print_summary(summary, manifest, folder)
+        print_json(summary) if as_json else _print_summary(summary, folder)
         return
     ((flag, (split, numbers)),) = places.items()
     if folder is None:
@@ -85,7 +82,7 @@ def _parse(flag: str, value: str) -> tuple[str, list[int]]:
     return "validation" if split == "val" else split, [convert(quantity, number, flag) for number in numbers]
 
 
-def _print_summary(summary: "Summary", manifest: Manifest | None, folder: "PreparedFolder | None") -> None:
+def _print_summary(summary: "Summary", folder: "PreparedFolder | None") -> None:
     counts = summary.counts
     if folder and counts:
         layout = folder.layout
@@ -99,11 +96,11 @@ def _print_summary(summary: "Summary", manifest: Manifest | None, folder: "Prepa
         for caution in summary.cautions:
             logging.getLogger("tokenloom").warning(caution)
         return
-    if manifest:
+    if summary.shards:
         rows = []
-        for source in manifest.sources:
-            own = [shard for shard in summary.shards if shard.name == source.name]
-            rows.append([source.name, sum(s.examples for s in own), len(own), size(sum(s.bytes for s in own))])
+        for name in dict.fromkeys(shard.name for shard in summary.shards):
+            own = [shard for shard in summary.shards if shard.name == name]
+            rows.append([name, sum(s.examples for s in own), len(own), size(sum(s.bytes for s in own))])
         print_table(["exported", "rows", "shards", "size"], rows)
         say()
     if counts:

@@ -13,7 +13,6 @@ from tokenloom.printing import say
 @click.option("--output", metavar="FILE", help=f"Where to write the page, local or remote. Default: DIR/{REPORT}.")
 def report(dir: str, output: str | None) -> None:
     """Write one self-contained HTML page about a counted or prepared DIR."""
-    from corpusio.folders.prepared import PreparedFolder
     from pipelines.inspect.summary import summarise
     from tokenloom.report.counted import counted_page
     from tokenloom.report.page import render
@@ -22,16 +21,16 @@ def report(dir: str, output: str | None) -> None:
     if output is not None and not output.lower().endswith((".html", ".htm")):
         raise UsageError(f"--output {output}: this names the page, not its folder. End it in .html.")
     folder = storage.absolute(dir)
-    summary, manifest = summarise(folder)
+    summary, prepared = summarise(folder)
     if summary.counts is None:
         quoted = shlex.quote(dir)
         raise UsageError(
             f"{folder} is an export with no count. Run `tokenloom count {quoted} --output {quoted}` first."
         )
-    if manifest and manifest.kind == "prepare":
+    if prepared:
         # As it was typed, where Python reads that as we do: a relative path stays right when the project moves.
         shown_as = folder if dir.startswith(("~", "file://")) else dir.rstrip("/") or "."
-        page = prepared_page(PreparedFolder(folder, manifest), shown_as, summary.counts)
+        page = prepared_page(prepared, shown_as, summary.counts)
     else:
         page = counted_page(folder, summary.counts)
     url = storage.absolute(output) if output else storage.join(folder, REPORT)

@@ -1,0 +1,77 @@
+"""The reader of prepared folders, and the end of an output folder's job."""
+
+import json
+import pickle
+
+import pytest
+import xxhash
+
+import tokenloom
+from corpusio import storage
+from corpusio.folders.manifest import JOURNAL, read_manifest
+from corpusio.folders.prepared import PreparedFolder
+from pipelines.shards.output_folder import OutputFolder
+from tests.helpers import ALL_FORMATS, manifest_of, sentences, write_jsonl
+from tokenizer.encode import get_encoder
+from tokenizer.load import spec_of_folder
+
+TEXTS = sentences(12)
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    def run(**options):
+        tokenloom.prepare(write_jsonl(tmp_path / "web.jsonl", TEXTS), tmp_path / "out", **options)
+        return PreparedFolder.find(str(tmp_path / "out"))
+
+    return run
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS.split(","))
+def test_each_document_comes_whole_from_the_shard_that_it_begins_in(prepare, bpe, format):
+    folder = pickle.loads(pickle.dumps(prepare(tokenizer=bpe, format=format, max_length=5, units_per_shard=12)))
+    encoder = get_encoder(spec_of_folder(folder))
+    found = [list(folder.documents(shard, encoder.decode)) for shard in folder.shards("train")]
+    assert [] in found
+    expected = [("web", encoder.decode(ids)) for ids in encoder.encode(TEXTS)]
+    assert sorted((source, text.strip()) for own in found for source, text in own) == sorted(
+        (source, text.strip()) for source, text in expected
+    )
+
+
+def test_a_text_shard_leads_to_its_folder_and_hashes(prepare, monkeypatch):
+    url = prepare(unit="documents", units_per_shard=6, no_shuffle=True).url
+    folder, shard = PreparedFolder.holding(f"{url}/jsonl/web-train-00000001.jsonl.gz")
+    assert (folder.url, shard.number) == (url, 1)
+    assert folder.hashes(shard).tobytes() == b"".join(xxhash.xxh3_128_digest(text.encode()) for text in TEXTS[6:])
+    assert PreparedFolder.holding(f"{url}/jsonl/web-train-00000002.jsonl.gz") is None
+    monkeypatch.setattr(storage, "stat", lambda url: pytest.fail("looked for a manifest"))
+    for place in ("https://example.invalid", "hf://datasets/a/b"):
+        assert PreparedFolder.holding(f"{place}/jsonl/web-train-00000001.jsonl.gz") is None
+    assert PreparedFolder.holding(f"{url}/jsonl/web.jsonl.gz") is None
+
+
+@pytest.mark.parametrize(
+    ("without", "added", "code"),
+    [("dedup", {}, 0), ("", {"newer": 1}, 0), ("segmenter", {"segmentes": "icu"}, 1), ("", {"seed": "x"}, 1)],
+)
+def test_older_and_newer_settings_open_and_damaged_ones_give_one_line(prepare, cli, tmp_path, without, added, code):
+    prepare()
+    manifest = manifest_of(tmp_path / "out")
+    manifest["settings"] = {key: value for key, value in manifest["settings"].items() if key != without} | added
+    (tmp_path / "out/manifest.json").write_text(json.dumps(manifest))
+    for command in ("verify", "inspect", "count"):
+        result = cli(command, tmp_path / "out")
+        assert (result.code, result.err.count("manifest.json is damaged")) == (code, code)
+
+
+def test_a_clean_up_that_was_cut_short_is_done_once_by_the_next_run(prepare, tmp_path):
+    url, calls = prepare().url, []
+    manifest = read_manifest(url)
+    with OutputFolder(url, "prepare") as folder, pytest.raises(ZeroDivisionError):
+        folder.begin([file.path for file in manifest.all_files()] + ["token-counts.json"])
+        folder.finish(manifest, then=lambda: 1 / 0)
+    for _ in range(2):
+        with OutputFolder(url, "prepare") as folder:
+            assert folder.is_done(manifest, then=lambda: calls.append((tmp_path / "out" / JOURNAL).exists()))
+    assert calls == [True]
