@@ -9,7 +9,6 @@ import msgspec
 from corpusio import storage
 from corpusio.errors import InputError
 from corpusio.folders.manifest import JOURNAL, Manifest
-from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats import TEXT_FORMAT
 from corpusio.sources import filenames
 from corpusio.sources.filenames import DATASET_DICT, DATASET_STATE
@@ -51,8 +50,10 @@ def choose_split(place: str, split: str | None, splits: list[str]) -> str:
     return chosen
 
 
-def _prepared_text(folder: PreparedFolder, split: str | None) -> list[Written]:
-    url, manifest = folder.url, folder.manifest
+def _prepared_text(url: str, manifest: Manifest, split: str | None) -> list[Written]:
+    from corpusio.folders.prepared import PreparedFolder  # brings Arrow, which most readers do without
+
+    folder = PreparedFolder(url, manifest)
     split = choose_split(url, split, manifest.splits or sorted({shard.split for shard in manifest.shards}))
     if folder.settings.max_length:
         damage = ", and a character cut between tokens as U+FFFD" if folder.layout.unit == "tokens" else ""
@@ -64,8 +65,7 @@ def _prepared_text(folder: PreparedFolder, split: str | None) -> list[Written]:
 
 def output_shards(folder: str, manifest: Manifest, files: Files, split: str | None) -> list[InputFile]:
     """The text shards of a folder that Tokenloom wrote, once they are seen to be as its manifest says."""
-    is_export = manifest.kind == "export"
-    shards = manifest.all_files() if is_export else _prepared_text(PreparedFolder(folder, manifest), split)
+    shards = manifest.all_files() if manifest.kind == "export" else _prepared_text(folder, manifest, split)
     for shard in shards:
         entry = files.get(shard.path)
         if entry is None or entry.size != shard.size:
