@@ -17,6 +17,9 @@ class Execution(Struct, frozen=True, kw_only=True):
     work_dir: Annotated[
         str | None, option("Where scratch data goes. Default: inside the output folder.", kind="location")
     ] = None
+    cache: Annotated[
+        str | None, option("Keep ledgers and verdicts here, so that later runs need not measure.", kind="location")
+    ] = None
     workers: Annotated[int | None, option("Worker processes. Default: every core.", least=1)] = None
     runner: Annotated[str, option("DirectRunner, FlinkRunner, PortableRunner, DataflowRunner, ...", metavar="NAME")] = (
         "DirectRunner"

@@ -1,9 +1,11 @@
 """Listing a job's sources, reading their pieces, and accounting for every row."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
@@ -17,7 +19,10 @@ from corpusio.sources.listing import list_source
 from corpusio.sources.pieces import plan_pieces
 from corpusio.sources.records import Batch, InputFile, Listing, Piece, Rejection, Slice
 from corpusio.sources.source import Source
-from pipelines.engine.stage import Task, advance
+from corpusio.storage import Entry
+from corpusio.storage.local import explained
+from pipelines.engine.scratch import step_key
+from pipelines.engine.stage import R, Task, advance
 
 TYPICAL_COMPRESSION = 3
 
@@ -33,15 +38,22 @@ class Input:
     pieces: list[Piece]
 
     @classmethod
-    def of(cls, source: Source, *outputs: str | None, without: Iterable[InputFile] = ()) -> "Input":
-        """A folder that the job wrote before is no input. Other data in its place is, or it would go unnoticed."""
-        marks = (MANIFEST, JOURNAL, "tokenizer.json")
-        ours = [folder for folder in outputs if folder and any(storage.stat(storage.join(folder, m)) for m in marks)]
-        listing = list_source(source, exclude=tuple(ours))
+    def of(
+        cls, source: Source, exclude: tuple[str, ...] = (), without: Iterable[InputFile] = (), split: str = "train"
+    ) -> "Input":
+        """`exclude` holds the job's own folders. `split` is the one to take of a folder that has several."""
+        listing = list_source(source, exclude=exclude, default_split=split)
         if taken := {file.label for file in without} & {file.label for file in listing.files}:
             log.info("%s: %s is validation, and is left out of training.", source.name, summary(sorted(taken)))
             listing = Listing([file for file in listing.files if file.label not in taken], listing.commit)
         return cls(source, listing, plan_pieces(source, listing.files) if listing.files else [])
+
+    @property
+    def key(self) -> str:
+        """All that decides the rows read from it."""
+        options = {name: getattr(self.source, name) for name in Source.__struct_fields__ if name != "path"}
+        files = [(file.label, file.kind, file.compression, _signs_of_change(file.entry)) for file in self.listing.files]
+        return step_key("input", options, files)
 
     def tasks(self, group: int) -> list[Task[Piece]]:
         return [Task(group, number, piece.size, piece) for number, piece in enumerate(self.pieces)]
@@ -51,10 +63,33 @@ class Input:
         return [InputRecord(file.label, file.entry.size, file.entry.version) for file in self.listing.files]
 
 
-def rough_size(files: Iterable[InputFile]) -> int:
-    """About how many bytes of rows some files hold."""
+def _signs_of_change(entry: Entry) -> tuple[object, ...]:
+    """A tool such as `cp -p` can change a file and keep its version, but not the time at which its inode changed."""
+    if not storage.is_local(entry.url):
+        return entry.size, entry.version, urlsplit(entry.url).query
+    with explained("read", entry.url):
+        return entry.size, entry.version, os.stat(entry.url).st_ctime_ns
+
+
+def written_before(*outputs: str | None) -> tuple[str, ...]:
+    """A folder that the job wrote before is no input. Other data in its place is, or it would go unnoticed."""
+    marks = (MANIFEST, JOURNAL, "tokenizer.json")
+    return tuple(folder for folder in outputs if folder and any(storage.stat(storage.join(folder, m)) for m in marks))
+
+
+def by_input(inputs: int, tasks: Sequence[Task], results: Iterable[R]) -> list[dict[int, R]]:
+    """The results of each input's pieces, by their numbers."""
+    found: list[dict[int, R]] = [{} for _ in range(inputs)]
+    for task, result in zip(tasks, results, strict=True):
+        found[task.group][task.number] = result
+    return found
+
+
+def rough_size(parts: Iterable[InputFile | Slice]) -> int:
+    """About how many bytes of rows some files, or slices of files, hold."""
+    sizes = ((part.size, part.file if isinstance(part, Slice) else part) for part in parts)
     packed = ("parquet", "datasets")
-    return sum(f.size * (TYPICAL_COMPRESSION if f.compression or f.kind in packed else 1) for f in files)
+    return sum(size * (TYPICAL_COMPRESSION if file.compression or file.kind in packed else 1) for size, file in sizes)
 
 
 def files_of(inputs: Iterable[Input]) -> list[InputFile]:
@@ -70,13 +105,13 @@ class SliceRead(Struct):
     rejected: list[Rejection] = []
 
 
-def read(source: Source, piece: Piece, tally: list[SliceRead], keep_rows: bool = False) -> Iterator[tuple[int, Batch]]:
-    """A piece's batches, each with its slice's number in the piece. Fills `tally` with an entry per slice."""
+def read(source: Source, piece: Piece, reads: list[SliceRead], keep_rows: bool = False) -> Iterator[tuple[int, Batch]]:
+    """A piece's batches, each with its slice's number in the piece. Fills `reads` with an entry per slice."""
     numbers = {(part.ordinal, part.part): number for number, part in enumerate(piece.slices)}
-    tally[:] = [SliceRead() for _ in piece.slices]
+    reads[:] = [SliceRead() for _ in piece.slices]
     for batch in read_piece(source, piece, keep_rows=keep_rows):
         number = numbers[batch.slice.ordinal, batch.slice.part]
-        seen = tally[number]
+        seen = reads[number]
         seen.start, seen.lines = batch.start, batch.last_line
         seen.rows += Rows(len(batch.texts) + len(batch.rejected), batch.texts.count(""), len(batch.rejected))
         seen.rejected += batch.rejected[: MAX_REJECTED_LISTED - len(seen.rejected)]
@@ -114,15 +149,15 @@ def check_some_rows_are_good(name: str, rows: Rows, rejected: list[RejectedRow])
         raise InputError(f"Every row of {name} was rejected. {first.file}, line {first.line}: {first.reason}")
 
 
-def paired(pieces: list[Piece], tallies: dict[int, list[SliceRead]]) -> list[tuple[Slice, SliceRead]]:
+def paired(pieces: list[Piece], reads_by_piece: dict[int, list[SliceRead]]) -> list[tuple[Slice, SliceRead]]:
     """The slices of the pieces that were read, in input order, with what each met."""
-    return [pair for n in sorted(tallies) for pair in zip(pieces[n].slices, tallies[n], strict=True)]
+    return [pair for n in sorted(reads_by_piece) for pair in zip(pieces[n].slices, reads_by_piece[n], strict=True)]
 
 
 def source_record(parts: list[tuple[Input, dict[int, list[SliceRead]]]]) -> SourceRecord:
     """The account of a source, given its inputs (one, or two with its own validation) and the pieces read of each."""
     first = parts[0][0]
-    reads = [paired(each.pieces, tallies) for each, tallies in parts]
+    reads = [paired(each.pieces, reads_by_piece) for each, reads_by_piece in parts]
     record = SourceRecord(
         name=first.source.name,
         language=first.source.language,
@@ -131,7 +166,7 @@ def source_record(parts: list[tuple[Input, dict[int, list[SliceRead]]]]) -> Sour
         rows=sum((seen.rows for pairs in reads for _, seen in pairs), Rows()),
         rejected=[row for pairs in reads for row in rejected_rows(pairs)][:MAX_REJECTED_LISTED],
         pieces=sum(len(each.pieces) for each, _ in parts),
-        pieces_read=sum(len(tallies) for _, tallies in parts),
+        pieces_read=sum(len(reads_by_piece) for _, reads_by_piece in parts),
         bytes_read=sum(_exact_size(part) for pairs in reads for part, _ in pairs),
     )
     check_some_rows_are_good(record.name, record.rows, record.rejected)

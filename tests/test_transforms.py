@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from transforms.chunk import chunk_text
 from transforms.count import count_text
+from transforms.feeds import share_out
+from transforms.hashing import buckets, mixed
 from transforms.segment import Segmenter
-from transforms.select import share_out
-from transforms.shuffle import buckets, ranks
 
 ICU = Segmenter()
 SPACES = "".join(c for c in map(chr, range(sys.maxunicode + 1)) if c.isspace())
@@ -87,8 +87,8 @@ def test_shares_add_up_and_follow_the_weights(total, weights):
 
 
 def test_ranks_are_splitmix64_and_buckets_keep_their_order():
-    assert ranks(np.array([1, 2]), 0).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
-    assigned = buckets(np.sort(ranks(np.arange(10_000), 7)), 10)
+    assert mixed(np.array([1, 2]), 0).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+    assigned = buckets(np.sort(mixed(np.arange(10_000), 7)), 10)
     assert (np.diff(assigned) >= 0).all()
     assert 900 < np.bincount(assigned).min() <= np.bincount(assigned).max() < 1100
 

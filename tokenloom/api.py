@@ -18,7 +18,7 @@ Input = Location | Sequence[Location] | None
 
 EXPORT = Signature(ExportSettings, ("output", "overwrite", *RUNNING))
 COUNT = Signature(CountSettings, ("output", "full", *RUNNING))
-PREPARE = Signature(PrepareSettings, ("output", "overwrite", "dry_run", *RUNNING))
+PREPARE = Signature(PrepareSettings, ("output", "overwrite", "dry_run", "cache", *RUNNING))
 TRAIN_TOKENIZER = Signature(TrainTokenizerSettings, ("output", "overwrite", *RUNNING))
 PERPLEXITY = Signature(PerplexitySettings, ("workers",))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from corpusio.folders.manifest import Counts, RejectedRow, Rows, to_json
+from corpusio.folders.manifest import Counts, RejectedRow, Rows, SourceRecord, to_json
 from tokenloom.terminal import printable
 
 UNITS = Counts.__struct_fields__
@@ -48,6 +48,14 @@ def size(count: float) -> str:
 def describe_rows(rows: Rows) -> str:
     documents = rows.read - rows.empty - rows.rejected
     return f"{rows.read:,} rows read: {documents:,} documents, {rows.empty:,} empty, {rows.rejected:,} rejected."
+
+
+def describe_epochs(source: SourceRecord) -> str:
+    """Of training, over the whole source. ~ marks an estimate."""
+    train = source.splits["train"]
+    if train.epochs_estimated is None and train.asked and source.pieces_read < source.pieces:
+        return f"~{train.epochs * source.bytes_read / sum(file.size for file in source.inputs):.4g}"
+    return f"{'~' * bool(train.epochs_estimated)}{train.epochs:g}"
 
 
 def warn_of_rejected(rows: Rows, rejected: list[RejectedRow]) -> None:

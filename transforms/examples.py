@@ -57,6 +57,8 @@ def document_units(texts: list[str], shaping: Shaping) -> np.ndarray:
     if shaping.unit == "tokens":
         sizes = _kept_tokens(lengths(_encode(texts, shaping)), shaping, {})
         return np.where(sizes > 0, sizes, -1)
+    if shaping.unit == "documents":
+        return np.ones(len(texts), np.int64)
     if shaping.max_length is None:
         return _in_unit(count_text(texts, shaping.segmenter), shaping.unit)
     chunked = (_chunks(text, shaping)[0] for text in texts)

@@ -75,7 +75,8 @@ class SplitRecord(Struct, kw_only=True):
     available: int  # in what was read
     got: int
     shortfall: int
-    epochs: float
+    epochs: float  # over the whole source
+    epochs_estimated: bool | None = None  # as only a sample was read. None in a release that divided by the sample
     dropped: dict[str, int] = {}  # documents left out, by reason
     units_cut: int = 0  # units that --drop-remainder cut from documents, or dropped with them
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpusio import storage
+from corpusio.columns import HASH
 from corpusio.errors import InputError
 from corpusio.folders import index
 from corpusio.folders.manifest import MANIFEST, TOKENIZER_FOLDER, Layout, Manifest, Shard, find_manifest
@@ -68,7 +69,7 @@ class PreparedFolder:
     def hashes(self, shard: Shard) -> np.ndarray:
         """For each example, the hash of the whole document that it is from."""
         hashes = [index.column(batch, "hash") for batch in self.index(shard, ["hash"])]
-        return np.concatenate([np.empty(0, "S16"), *hashes])
+        return np.concatenate([np.empty(0, HASH), *hashes])
 
     def text_path(self, shard: Shard) -> str:
         return FORMATS[TEXT_FORMAT].paths(shard, self.layout)[0]

@@ -40,7 +40,7 @@ class Content(Protocol):
     """A shard's examples, as often as a format cares to read them."""
 
     def batches(self, *columns: str) -> Iterator["pa.RecordBatch"]:
-        """Columns of corpusio.folders.index.SCHEMA, and `ids`, `text`, `exact`, `id` and `language`."""
+        """Any of corpusio.columns, with `ids` as lists."""
 
     def lengths(self) -> np.ndarray:
         """Each example's tokens."""

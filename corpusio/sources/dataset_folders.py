@@ -44,7 +44,10 @@ def choose_split(place: str, split: str | None, splits: list[str]) -> str:
     """The split to read, with a notice of the others."""
     chosen = split or "train"
     if chosen not in splits:
-        raise InputError(f"{place} has no {chosen!r} split. Set --split to one of: {', '.join(splits)}.")
+        raise InputError(
+            f"{place} has no {chosen!r} split. Set --split to one of: {', '.join(splits)}."
+            + " As validation, name the files of the one that you mean." * (chosen == "validation")
+        )
     if others := [name for name in splits if name != chosen]:
         log.info("%s: reading the %s split and leaving out %s (see --split).", place, chosen, ", ".join(others))
     return chosen
@@ -88,13 +91,13 @@ def output_shards(folder: str, manifest: Manifest, files: Files, split: str | No
     return [InputFile(files[shard.path], "jsonl", filenames.extensions(shard.path)[1]) for shard in shards]
 
 
-def saved_dataset(folder: str, files: Files, split: str | None) -> list[InputFile] | None:
+def saved_dataset(folder: str, files: Files, split: str | None, default: str) -> list[InputFile] | None:
     """The Arrow files of a `save_to_disk` folder, without the caches beside them. None for any other folder."""
     inside = ""
     try:
         if DATASET_DICT in files:
             splits = msgspec.json.decode(storage.read(files[DATASET_DICT]), type=_Splits).splits
-            inside = choose_split(folder, split, splits) + "/"
+            inside = choose_split(folder, split or (default if default in splits else None), splits) + "/"
         data = storage.read(_needed(folder, files, inside + DATASET_STATE))
         if not inside and b'"_data_files"' not in data:
             return None

@@ -25,7 +25,7 @@ _MEMBERS = re.compile(r"(.*?\.zip(?:\?.*?)?)::(.*)", re.IGNORECASE | re.DOTALL)
 _DESCRIPTIONS = {MANIFEST, JOURNAL, DATASET_DICT, DATASET_STATE}
 
 
-def list_source(source: Source, *, exclude: tuple[str, ...] = ()) -> Listing:
+def list_source(source: Source, *, exclude: tuple[str, ...] = (), default_split: str = "train") -> Listing:
     """A source's files. `exclude` holds the job's own folders, which are left out of any input that contains them."""
     paths = source.path
     if source.dataset is not None:
@@ -40,7 +40,7 @@ def list_source(source: Source, *, exclude: tuple[str, ...] = ()) -> Listing:
         raise _cannot_apply("config", paths, "a dataset with configurations")
     if source.revision is not None and not any(storage.scheme(path) == "hf" for path in paths):
         raise _cannot_apply("revision", paths, "a dataset on the Hub")
-    return _Lister(source, exclude).run(paths)
+    return _Lister(source, exclude, default_split).run(paths)
 
 
 def _cannot_apply(option: str, paths: tuple[str, ...], use: str) -> UsageError:
@@ -77,6 +77,7 @@ class _Output:
 class _Lister:
     source: Source
     exclude: tuple[str, ...]
+    default_split: str
     split_applied: bool = False
     real_folders: dict[str, str] = field(default_factory=dict)
 
@@ -184,7 +185,7 @@ class _Lister:
         if JOURNAL in files:
             raise dataset_folders.unfinished(folder)
         if any(name in files and glob.matches(prefix + name) for name in (DATASET_DICT, DATASET_STATE)):
-            saved = dataset_folders.saved_dataset(folder, files, self.source.split)
+            saved = dataset_folders.saved_dataset(folder, files, self.source.split, self.default_split)
             self.split_applied |= saved is not None
             return None if saved is None else [*saved]
         return None
@@ -208,7 +209,9 @@ class _Lister:
         if output.chosen is not None:
             return output.chosen
         self.split_applied |= output.manifest.kind == "prepare"
-        return dataset_folders.output_shards(output.folder, output.manifest, output.files, self.source.split)
+        return dataset_folders.output_shards(
+            output.folder, output.manifest, output.files, self.source.split or self.default_split
+        )
 
     def _real(self, url: str) -> str:
         """The one name of a file that links give several."""

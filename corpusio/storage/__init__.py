@@ -132,7 +132,7 @@ def create(folder: str, path: str) -> Iterator[Sink]:
         yield Sink(stream, path)
 
 
-def write(folder: str, path: str, data: bytes) -> Written:
+def write(folder: str, path: str, data: bytes | memoryview) -> Written:
     with create(folder, path) as sink:
         sink.write(data)
     return sink.written

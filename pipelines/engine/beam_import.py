@@ -19,7 +19,7 @@ _UNUSED_BY_BEAM = (
     "pandas",
 )
 
-# Set by the command and the engine. A program that calls the API may want all of Beam for itself.
+# Set by the command and the workers' supervisor. A program that calls the API may want all of Beam for itself.
 own_process = False
 
 

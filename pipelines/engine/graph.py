@@ -13,8 +13,9 @@ import msgspec
 from pipelines.engine.cluster.stage_files import Posted
 from pipelines.engine.stage import Done, Send, Stage, run_task, running
 
-# On one machine, the runner puts each stage here, in every process, with the way to reach the driver.
-LOCAL_STAGES: dict[str, tuple[Stage, Send]] = {}
+# On one machine, the runner puts each stage here, in every process, with the way to reach the driver, and a
+# function that counts up from 0 for all workers together.
+LOCAL_STAGES: dict[str, tuple[Stage, Send, Callable[[], int]]] = {}
 
 _loading = threading.Lock()
 
@@ -25,10 +26,11 @@ class Ticket:
 
     key: str
     posted: Posted | None = None
+    workers: int = 0  # on one machine
 
     def redeem(self) -> tuple[Stage, Send]:
         if self.posted is None:
-            return LOCAL_STAGES[self.key]
+            return LOCAL_STAGES[self.key][:2]
         with _loading:
             return self.posted.open(), self.posted.send
 
@@ -52,49 +54,58 @@ def _pickled(kind: type, ticket: Ticket, *arguments: Any) -> tuple[Any, ...]:
     return operator.getitem, ([first, _Call(kind, ticket, *arguments)], 1)
 
 
-class _Step(beam.DoFn):
+class _Apply(beam.DoFn):
     def __init__(self, ticket: Ticket, function: Callable[[Any, Ticket], Iterable[Any]]) -> None:
         self.ticket, self.function = ticket, function
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _pickled(_Step, self.ticket, self.function)
+        return _pickled(_Apply, self.ticket, self.function)
 
     def process(self, element: Any) -> Iterable[Any]:
         return self.function(element, self.ticket)
 
 
-def _largest_first(_: bytes, ticket: Ticket) -> Iterator[tuple[int, None]]:
-    """The local runner deals keys round-robin, so this order evens out its workers' loads."""
-    tasks = ticket.redeem()[0].tasks
-    return ((number, None) for number in sorted(range(len(tasks)), key=lambda n: -tasks[n].size))
+def _largest_first(stage: Stage) -> list[int]:
+    return sorted(range(len(stage.tasks)), key=lambda number: -stage.tasks[number].size)
 
 
-def _run(number: int, ticket: Ticket) -> list[Done]:
+def _deal(_: bytes, ticket: Ticket) -> Iterator[tuple[int, None]]:
+    """A cluster gets the tasks' numbers. The local runner deals its keys once and for all, so it gets one a worker."""
+    return ((number, None) for number in range(ticket.workers) or _largest_first(ticket.redeem()[0]))
+
+
+def _run(number: int, ticket: Ticket) -> Iterator[Done]:
     stage, send = ticket.redeem()
     task = stage.tasks[number]
     with running(stage, task.size, send):
-        return [run_task(stage, number, getattr(task, "key", ""), task)]
+        done = Done(number, *run_task(stage, task.group, task.number, task))
+    yield done
+
+
+def _take_turns(_: int, ticket: Ticket) -> Iterator[Done]:
+    """A local worker takes the next task whenever it is idle."""
+    stage, _send, next_turn = LOCAL_STAGES[ticket.key]
+    numbers = _largest_first(stage)
+    while (turn := next_turn()) < len(numbers):
+        yield from _run(numbers[turn], ticket)
 
 
 def _scatter(number: int, ticket: Ticket) -> Iterator[Any]:
     stage, send = ticket.redeem()
     with running(stage, 0, send):
-        for order, item in enumerate(stage.work(stage.job, stage.tasks[number])):
-            if isinstance(item, tuple):
-                yield item[0], (number, order, item[1])
-            else:
-                yield beam.pvalue.TaggedOutput("done", Done(number, item))
+        result, blocks = stage.work(stage.job, stage.tasks[number])
+        yield from blocks
+        yield beam.pvalue.TaggedOutput("done", Done(number, result))
 
 
-def _gather(group: tuple[int, Iterable[tuple[int, int, bytes]]], ticket: Ticket) -> list[Done]:
+def _gather(group: tuple[int, Iterable[bytes]], ticket: Ticket) -> list[Done]:
     stage, send = ticket.redeem()
     with running(stage, 0, send):
-        bucket, blocks = group[0], [block for _, _, block in sorted(group[1])]
-        return [run_task(stage, bucket, f"bucket-{bucket}", bucket, blocks)]
+        return [Done(group[0], *run_task(stage, 0, group[0], *group))]
 
 
 class _Collect(beam.CombineFn):
-    """Gathers the tasks' records, folding them into one if the stage says how."""
+    """Gathers the tasks' results, folding them into one if the stage says how."""
 
     def __init__(self, ticket: Ticket) -> None:
         self.ticket = ticket
@@ -129,24 +140,25 @@ def _deliver(data: bytes, ticket: Ticket) -> list[None]:
 
 
 def build(pipeline: beam.Pipeline, tickets: list[Ticket]) -> None:
-    """One stage, or the two of an exchange. Each must have a task, and delivers its records to the driver."""
+    """One stage, or the two of an exchange. Each must have a task, and delivers its results to the driver."""
     numbers = (
         pipeline
         | beam.Impulse()
-        | "ListTasks" >> beam.ParDo(_Step(tickets[0], _largest_first)).with_output_types(tuple[int, None])
+        | "ListTasks" >> beam.ParDo(_Apply(tickets[0], _deal)).with_output_types(tuple[int, None])
         | "Spread" >> beam.GroupByKey()
         | beam.Keys()
     )
     if len(tickets) == 1:
-        records = [numbers | "Work" >> beam.ParDo(_Step(tickets[0], _run)).with_output_types(Any)]
+        work = _take_turns if tickets[0].workers else _run
+        outputs = [numbers | "Work" >> beam.ParDo(_Apply(tickets[0], work)).with_output_types(Any)]
     else:
-        scattered = numbers | "Scatter" >> beam.ParDo(_Step(tickets[0], _scatter)).with_outputs("done", main="blocks")
+        scattered = numbers | "Scatter" >> beam.ParDo(_Apply(tickets[0], _scatter)).with_outputs("done", main="blocks")
         grouped = (
             scattered.blocks
-            | "Key" >> beam.Map(lambda block: block).with_output_types(tuple[int, tuple[int, int, bytes]])
+            | "Key" >> beam.Map(lambda block: block).with_output_types(tuple[int, bytes])
             | "Exchange" >> beam.GroupByKey()
         )
-        records = [scattered.done, grouped | "Gather" >> beam.ParDo(_Step(tickets[1], _gather)).with_output_types(Any)]
-    for number, (results, ticket) in enumerate(zip(records, tickets, strict=True)):
+        outputs = [scattered.done, grouped | "Gather" >> beam.ParDo(_Apply(tickets[1], _gather)).with_output_types(Any)]
+    for number, (results, ticket) in enumerate(zip(outputs, tickets, strict=True)):
         collected = results | f"Collect{number}" >> beam.CombineGlobally(_Collect(ticket)).without_defaults()
-        collected | f"Deliver{number}" >> beam.ParDo(_Step(ticket, _deliver))
+        collected | f"Deliver{number}" >> beam.ParDo(_Apply(ticket, _deliver))

@@ -1,24 +1,26 @@
-"""The choice of runner, behind one interface: map a stage, fold it, or exchange between two."""
+"""The choice of runner, behind one interface: map a stage, fold it, or run an exchange."""
 
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
 from corpusio import storage
 from pipelines.engine.beam_options import is_local_runner, local_workers
-from pipelines.engine.local import inline, spill
+from pipelines.engine.local import inline
 from pipelines.engine.local.pool import Pool
 from pipelines.engine.progress import progress
-from pipelines.engine.stage import Done, R, Records, Stage, intact, load_record
+from pipelines.engine.records import intact, load_record, save_record
+from pipelines.engine.scratch import fingerprint, remove_scratch
+from pipelines.engine.stage import Done, R, Records, Stage
 from pipelines.execution import Execution
 
 if TYPE_CHECKING:
     from pipelines.engine.cluster.launch import Cluster
+    from pipelines.engine.exchange import Exchange
 
-G = TypeVar("G")
-
+LIGHT_BYTES = 1 << 28  # of scratch, which the driver reads sooner than a cluster starts
 _REPAYS_WORKERS = 4_000_000  # bytes of input
 
 
@@ -30,6 +32,7 @@ class Runner:
     """Runs a job's stages. `size` is about how many bytes they read, and `urls` the places that they touch."""
 
     def __init__(self, execution: Execution, size: int, urls: list[str], scratch: str | None = None) -> None:
+        self._scratch = scratch
         self._pool: Pool | None = None
         self._cluster: Cluster | None = None
         self.reused = 0  # tasks of the last stage that an earlier run had done
@@ -48,49 +51,51 @@ class Runner:
             if backend:
                 backend.close()
 
-    def map(self, stage: Stage[R], *, light: bool = False) -> list[R]:
-        """Each task's result, in order. A `light` stage reads too little to be worth a cluster's start-up."""
+    def _on_cluster(self, stage: Stage) -> "Cluster | None":
+        return None if stage.light and sum(task.size for task in stage.tasks) < LIGHT_BYTES else self._cluster
+
+    def map(self, stage: Stage[R]) -> list[R]:
+        """Each task's result, in order."""
         if not stage.tasks:
             self.reused = 0
             return []
-        if self._cluster and not light:
+        if cluster := self._on_cluster(stage):
             with progress(stage.label, None):
-                return self._decode(stage, self._cluster.run([stage])[0])
+                return self._decode(stage, cluster.run([stage])[0])
         with progress(stage.label, sum(task.size for task in stage.tasks)) as advance:
             return self._decode(stage, (self._pool or inline).run(stage, advance))
 
-    def exchange(self, scatter: Stage[R], gather: Stage[G], buckets: int, folder: str) -> tuple[list[R], list[G]]:
-        """Regroup data into so many buckets, resumably, with scratch in `folder`.
+    def exchange(self, exchange: "Exchange", folder: str) -> tuple[list, list]:
+        """The senders' results in the order of their tasks, and those of the buckets that got a row, in order.
 
-        `scatter.work(job, task)` yields blocks, then its result. `gather.work(job, bucket, blocks)` gets a bucket's
-        blocks in the order of their tasks, and returns a result whose `files` are in `folder`. The results come in
-        the order of the tasks, and of the buckets that got any block.
+        It is resumable. The receivers write to `folder`, whose name is the step's key.
         """
-        kind: Any = tuple[list[scatter.returns], list[gather.returns]]  # type: ignore[name-defined]
-        results = load_record(folder, "exchange.record", kind)
-        if not scatter.tasks or (results and all(intact(folder, each.files) for each in results[1])):
-            return results or ([], [])
-        if self._cluster:
-            with progress(scatter.label, None):
-                scattered, gathered = self._cluster.run([scatter, replace(gather, records=Records(folder, folder))])
-            results = self._decode(scatter, scattered), self._decode(gather, gathered)
-        else:
-            results = self._spill(scatter, gather, spill.group_size(buckets), folder)
-        storage.write(folder, "exchange.record", msgspec.msgpack.encode(results))
-        storage.delete(entry.url for entry in storage.walk(folder) if entry.url.endswith(".spill"))
-        return results
+        from pipelines.engine.exchange import Exchange, count_buckets
+        from pipelines.engine.local import spill
 
-    def _spill(self, scatter: Stage[R], gather: Stage[G], per_group: int, folder: str) -> tuple[list[R], list[G]]:
-        spilled: Any = spill.Spilled[scatter.returns]  # type: ignore[name-defined]
-        gathered: Any = spill.Gathered[gather.returns]  # type: ignore[name-defined]
-        job, records = (replace(scatter, tasks=()), folder, per_group), Records(folder, folder)
-        spills = self.map(Stage(scatter.label, spill.scatter, spilled, job, scatter.tasks, records=records))
-        files = [storage.stat(storage.join(folder, each.files[0].path)) for each in spills]
-        groups = spill.plan_groups(spills)
-        done = self.map(
-            Stage(gather.label, spill.gather, gathered, (gather, files, per_group), groups, records=records)
-        )
-        return [each.value for each in spills], [value for each in done for value in each.values]
+        send, receive = exchange.send, exchange.receive
+        results = load_record(folder, "exchange", tuple[list[send.returns], list[receive.returns]])  # type: ignore[name-defined]
+        if not send.tasks or (results and all(intact(folder, each.files) for each in results[1])):
+            return results or ([], [])
+        assert self._scratch is not None
+        cluster, buckets = self._on_cluster(send), count_buckets(exchange.size)
+        buckets = buckets if cluster else min(buckets, spill.MOST_BUCKETS)
+        name = fingerprint(exchange.size, buckets)[:8]  # what other buckets left is of no use
+        work = storage.join(self._scratch, folder.rpartition("/")[2], name)
+        disk = work if storage.is_local(work) and not cluster else None
+        exchange = replace(exchange, send=replace(send, tasks=()), buckets=buckets, name=name, disk=disk)
+        scatter = replace(send, work=Exchange.scatter, job=exchange)
+        gather = replace(receive, work=Exchange.gather, job=exchange, light=send.light)
+        gather = replace(gather, records=Records(storage.join(work, "buckets"), folder))
+        if cluster:
+            with progress(send.label, None):
+                sent, received = cluster.run([scatter, gather])
+            results = self._decode(send, sent), self._decode(receive, received)
+        else:
+            results = spill.exchange(self.map, scatter, gather, work)
+        save_record(folder, "exchange", results)
+        remove_scratch(work)
+        return results
 
     def _decode(self, stage: Stage[R], data: bytes | None) -> list[R]:
         kind: Any = list[Done[stage.returns]]  # type: ignore[name-defined]

@@ -1,11 +1,17 @@
-"""A job's scratch folder: kept after a failure so that a rerun can resume, and removed after success."""
+"""A job's scratch folder: kept after a failure so that a rerun can resume, and removed after success.
+
+Each step keeps its files in a subfolder named by its key, so a run finds only the work that fits it.
+"""
 
 import logging
 import os
 import shutil
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
+from pathlib import Path
+from types import FunctionType
+from typing import Any
 
 import msgspec
 import xxhash
@@ -15,6 +21,8 @@ from corpusio.errors import StorageError
 from pipelines.engine.beam_options import is_local_runner
 from pipelines.execution import Execution
 
+HOME = Path(__file__).parents[2]
+_PACKAGES = ("tokenloom", "pipelines", "transforms", "tokenizer", "corpusio")
 _LIBRARIES = ("tokenloom", "apache-beam", "tokenizers", "gigatoken", "icu4py", "isal", "pyarrow", "numpy", "datasets")
 
 
@@ -27,6 +35,30 @@ def fingerprint(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(msgspec.json.encode(parts, order="sorted"))
 
 
+def source_files() -> list[Path]:
+    """The Tokenloom that is running."""
+    patterns = [f"{package}/{files}" for package in _PACKAGES for files in ("**/*.py", "templates/*")]
+    return sorted(path for pattern in patterns for path in HOME.glob(pattern) if path.is_file())
+
+
+@cache
+def _code() -> str:
+    return fingerprint(libraries(), [xxhash.xxh3_64_hexdigest(path.read_bytes()) for path in source_files()])
+
+
+def step_key(name: str, *settings: object) -> str:
+    """`settings` are all that decides the step's result, the keys of the steps before it included."""
+    return f"{name}-{xxhash.xxh3_128_hexdigest(msgspec.json.encode([_code(), settings], enc_hook=_spelled))}"
+
+
+def _spelled(value: Any) -> object:
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, FunctionType) and not value.__closure__:
+        return value.__module__, value.__qualname__
+    return value.descr  # a NumPy type
+
+
 def scratch_root(execution: Execution, output: str) -> str:
     """A folder that only Tokenloom writes to, and the same one whenever this output is."""
     parent = execution.work_dir
@@ -37,15 +69,14 @@ def scratch_root(execution: Execution, output: str) -> str:
     return storage.join(parent, f".tokenloom-work-{fingerprint(output)[:16]}")
 
 
-def open_scratch(root: str, *identity: object) -> str:
-    """The folder for a job with this identity. What runs with other inputs or settings left is of no use: it goes."""
-    folder = storage.join(root, fingerprint(libraries(), *identity))
-    urls = [entry.url for entry in storage.walk(root)]
-    stale = [url for url in urls if not url.startswith(folder)]
-    storage.delete(stale)
-    if len(stale) < len(urls):
-        logging.getLogger("tokenloom").info("Resuming from %s.", root)
-    return folder
+def cache_folder(execution: Execution) -> str | None:
+    """Where ledgers and verdicts go, in place of scratch, to outlast the job."""
+    return execution.cache and storage.join(execution.cache, "tokenloom-cache")
+
+
+def mention_earlier_work(root: str) -> None:
+    if storage.is_folder(root):
+        logging.getLogger("tokenloom").info("Resuming from %s, as far as its work fits this job.", root)
 
 
 def remove_scratch(root: str) -> None:
@@ -53,6 +84,13 @@ def remove_scratch(root: str) -> None:
         shutil.rmtree(root, ignore_errors=True)
     else:
         storage.delete(entry.url for entry in storage.walk(root))
+
+
+def discard(step: str) -> None:
+    """Remove one step's folder, and scratch itself if that leaves it empty."""
+    remove_scratch(step)
+    with suppress(OSError):
+        os.rmdir(os.path.dirname(step))
 
 
 def check_space(root: str, scratch: int, output: str, written: int) -> None:

@@ -1,6 +1,5 @@
 """A stage: one function over many small descriptions of work. This is all that a job asks of a runner."""
 
-import logging
 import threading
 import traceback
 import uuid
@@ -9,12 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import msgspec
 from msgspec import Struct
 
-from corpusio import storage
 from corpusio.errors import TokenloomError
-from corpusio.storage import Written
+from pipelines.engine.records import intact, load_record, save_record
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -37,10 +34,14 @@ class Task(NamedTuple, Generic[T]):
 
 @dataclass(frozen=True)
 class Records:
-    """Makes a stage resumable. Its tasks need a `key`, and its results the `files` that they wrote."""
+    """Makes a stage resumable. Its results must list the `files` that they wrote."""
 
-    folder: str  # for the records, under a name that fingerprints the job's inputs and settings
+    folder: str  # for the records. Its name is the step's key, unless there are `keys`
     files: str  # the folder that those files are in
+    keys: Sequence[str] = ()  # by group, where each is a step of its own
+
+    def name(self, group: int, number: int) -> str:
+        return f"{self.keys[group]}/{number}" if self.keys else f"{group}-{number}"
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,15 @@ class Stage(Generic[R]):
     work: Callable[..., Any]
     returns: type[R]
     job: Any  # what all tasks share
-    tasks: Sequence[Any] = ()  # each with a `size`, in bytes
+    tasks: Sequence[Task] = ()
     fold: Callable[[Any, R, R], R] | None = None  # merges results, in any order, where one is wanted for all
     records: Records | None = None
+    light: bool = False  # whether it only reads scratch, so that a small one is not worth a cluster's start-up
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 class Done(Struct, Generic[R]):
-    number: int
+    number: int  # among the stage's tasks
     value: R
     reused: bool = False
 
@@ -97,32 +99,13 @@ def running(stage: Stage, size: int, send: Send) -> Iterator[None]:
         _running.send = None
 
 
-def intact(folder: str, files: Sequence[Written]) -> bool:
-    def same(file: Written) -> bool:
-        entry = storage.stat(storage.join(folder, file.path))
-        return entry is not None and entry.size == file.size and storage.checksum(entry) == file.xxh3_128
-
-    return all(map(same, files))
-
-
-def load_record(folder: str, name: str, kind: type[R]) -> R | None:
-    if (entry := storage.stat(storage.join(folder, name))) is None:
-        return None
-    try:
-        return msgspec.msgpack.decode(storage.read(entry), type=kind)
-    except msgspec.DecodeError:  # a power cut can leave a renamed file empty
-        logging.getLogger("tokenloom").debug("Doing again what %s recorded.", entry.url)
-        return None
-
-
-def run_task(stage: Stage, number: int, key: str, *arguments: Any) -> Done:
-    """Do a task, unless an earlier run's record of it still holds."""
+def run_task(stage: Stage, group: int, number: int, *arguments: Any) -> tuple[Any, bool]:
+    """A task's result, and whether that comes from an earlier run's record which still holds."""
     if stage.records is None:
-        return Done(number, stage.work(stage.job, *arguments))
-    folder, name = stage.records.folder, f"{key}.record"
+        return stage.work(stage.job, *arguments), False
+    folder, name = stage.records.folder, stage.records.name(group, number)
     value = load_record(folder, name, stage.returns)
     if value is not None and intact(stage.records.files, value.files):
-        return Done(number, value, reused=True)
-    value = stage.work(stage.job, *arguments)
-    storage.write(folder, name, msgspec.msgpack.encode(value))
-    return Done(number, value)
+        return value, True
+    save_record(folder, name, value := stage.work(stage.job, *arguments))
+    return value, False

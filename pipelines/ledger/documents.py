@@ -1,67 +1,32 @@
-"""A piece's documents, each with the identity that decides its rank and its place in the shuffle."""
+"""Reading a piece's documents, each with its identity."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
 
-from corpusio.sources.records import MAX_BATCH_ROWS, Piece
+from corpusio.columns import HASH
+from corpusio.folders.prepared import PreparedFolder
+from corpusio.sources.records import MAX_BATCH_ROWS, InputFile, Piece
 from pipelines.inputs import SliceRead, read
-from pipelines.prepare.plan import Plan
-from transforms.shuffle import ranks, salt
+from transforms.documents import Documents
+from transforms.feeds import Feed
+from transforms.identity import identities
 
 _BATCH_CHARS = 500_000
 
 
-@dataclass(frozen=True)
-class Job:
-    """What every task of a prepare job knows."""
-
-    plan: Plan
-    scratch: str
-    output: str
+@lru_cache(maxsize=1)
+def _indexed_hashes(file: InputFile) -> np.ndarray | None:
+    """If the file is a shard of a prepared folder, the hash of the whole document that each of its rows is from."""
+    found = PreparedFolder.holding(file.entry.url) if file.kind == "jsonl" else None
+    return found and found[0].hashes(found[1])
 
 
-@dataclass(frozen=True)
-class PieceTask:
-    feed: int
-    number: int  # among the feed's pieces
-    id: int  # the job-wide number of its first slice
-    piece: Piece
-    epoch: int = 0
-
-    @property
-    def key(self) -> str:
-        return f"piece-{self.id}-{self.epoch}"
-
-    @property
-    def size(self) -> int:
-        return self.piece.size
-
-
-@dataclass
-class Documents:
-    first: int  # how many of the piece's documents came before these
-    texts: list[str]
-    ids: list[str | int | None] | None
-    slices: np.ndarray  # job-wide numbers
-    lines: np.ndarray
-    identities: np.ndarray  # from the source's name and the position, never from a URL
-
-    def ranks(self, seed: int) -> np.ndarray:
-        """A budget takes the lowest."""
-        return ranks(self.identities, salt(seed, "select"))
-
-    def shuffle_keys(self, seed: int, epoch: int) -> np.ndarray:
-        """Independent of the ranks, or a source that gives all it has would spread wider than one that gives little."""
-        return ranks(self.identities, salt(seed, "shuffle", epoch))
-
-
-def read_documents(plan: Plan, task: PieceTask, tally: list[SliceRead]) -> Iterator[Documents]:
+def read_documents(feed: Feed, piece: Piece, reads: list[SliceRead]) -> Iterator[Documents]:
     """In batches of a useful size, however small the files are."""
-    feed = plan.feeds[task.feed]
-    positions = [0] * len(task.piece.slices)
+    positions = [0] * len(piece.slices)
     first = chars = 0
     texts: list[str] = []
     ids: list[str | int | None] = []
@@ -70,12 +35,13 @@ def read_documents(plan: Plan, task: PieceTask, tally: list[SliceRead]) -> Itera
     def gathered() -> Documents:
         return Documents(first, texts, ids or None, *map(np.concatenate, zip(*columns, strict=True)))
 
-    for number, batch in read(feed.source, task.piece, tally):
+    for number, batch in read(feed.source, piece, reads):
         lines = np.fromiter(compress(batch.lines, batch.texts), np.int64)
-        where = salt(feed.source.name, feed.own_validation, batch.slice.ordinal, batch.slice.part)
-        identities = ranks(np.arange(len(lines)) + positions[number], where)
+        who = identities(feed.source.name, feed.own_validation, batch.slice, np.arange(len(lines)) + positions[number])
         positions[number] += len(lines)
-        columns.append((np.full(len(lines), task.id + number, np.int32), lines, identities))
+        indexed = _indexed_hashes(batch.slice.file) if feed.own_validation else None
+        cut_from = np.zeros(len(lines), HASH) if indexed is None else indexed.take(lines - 1, mode="clip")
+        columns.append((np.full(len(lines), number, np.int32), lines, who, cut_from))
         texts += filter(None, batch.texts)
         ids += compress(batch.ids or (), batch.texts)
         chars += sum(map(len, batch.texts))

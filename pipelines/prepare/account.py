@@ -1,84 +1,105 @@
 """A prepare job's account of itself: where each slice is from, and what became of each source."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 
 import numpy as np
+import pyarrow as pa
 
+from corpusio.columns import In, schema, to_batch
 from corpusio.errors import TokenloomError
 from corpusio.folders.manifest import Counts, Shard, SourceRecord, SplitRecord
-from pipelines.inputs import Input, SliceRead, line_bases, paired, source_record
-from pipelines.ledger.documents import PieceTask
-from pipelines.prepare import select
-from pipelines.prepare.encode import Account
+from pipelines.inputs import Input, SliceRead, first_slices, line_bases, paired, source_record
+from pipelines.ledger.settle import JobLedgers
+from pipelines.prepare.encode import Account, Encoded
 from pipelines.prepare.plan import Plan
-from pipelines.shards.write import ORIGIN
+from transforms.rules import TOO_SHORT
+from transforms.rules.base import TRAIN, VALIDATION
+from transforms.rules.validation import VALIDATION_COPY
 
-Tallies = list[dict[int, list[SliceRead]]]  # per feed, by piece number
+
+def _reads(accounts: dict[int, Account], pieces: Collection[int]) -> dict[int, list[SliceRead]]:
+    return {number: accounts[number].reads for number in sorted(pieces)}
 
 
-def origins(plan: Plan, inputs: list[Input], tasks: list[list[PieceTask]], tallies: Tallies) -> np.ndarray:
-    table = np.zeros(sum(len(piece.slices) for each in inputs for piece in each.pieces), ORIGIN)
-    for number, (feed, each) in enumerate(zip(plan.feeds, inputs, strict=True)):
+def origins(plan: Plan, inputs: list[Input], encoded: Encoded, pieces: Sequence[Collection[int]]) -> pa.RecordBatch:
+    """A row per slice of the job, with lines numbered as far as these `pieces` of each feed tell."""
+    sizes = [sum(len(piece.slices) for piece in each.pieces) for each in inputs]
+    table = np.zeros((sum(sizes), 3), np.int64)
+    for number, (feed, each, firsts) in enumerate(zip(plan.feeds, inputs, first_slices(inputs), strict=True)):
         files_before = len(inputs[number - 1].listing.files) if feed.own_validation else 0
-        slices = [tasks[number][n].id + k for n in sorted(tallies[number]) for k in range(len(each.pieces[n].slices))]
-        reads = paired(each.pieces, tallies[number])
-        table[slices] = [
-            (feed.number, files_before + part.ordinal, base or 0, seen.start if base is None else 0)
-            for (part, seen), base in zip(reads, line_bases(reads), strict=True)
-        ]
-    return table
+        reads = paired(each.pieces, _reads(encoded.accounts[number], pieces[number]))
+        slices = (firsts[n] + k for n in sorted(pieces[number]) for k in range(len(each.pieces[n].slices)))
+        for row, (part, seen), base in zip(slices, reads, line_bases(reads), strict=True):
+            table[row] = files_before + part.ordinal, base or 0, seen.start if base is None else 0
+    columns = dict(zip(("file", "lines_before", "from_byte"), table.T, strict=True))
+    columns["source"] = np.repeat(np.array([feed.source.name for feed in plan.feeds], object), sizes)
+    columns["language"] = np.repeat(np.array([feed.source.language for feed in plan.feeds], object), sizes)
+    return to_batch(schema(In.ORIGIN), columns)
 
 
-def source_records(plan: Plan, inputs: list[Input], tallies: Tallies) -> list[SourceRecord]:
-    return [
-        source_record([(inputs[n], tallies[n]) for n, feed in enumerate(plan.feeds) if feed.number == source])
-        for source in range(len(plan.settings.sources))
-    ]
+def source_records(plan: Plan, inputs: list[Input], encoded: Encoded) -> list[SourceRecord]:
+    parts = defaultdict(list)
+    for feed, each, accounts in zip(plan.feeds, inputs, encoded.accounts, strict=True):
+        parts[feed.source_number].append((each, _reads(accounts, accounts)))
+    return list(map(source_record, parts.values()))
 
 
 def add_splits(
-    records: list[SourceRecord],
-    selection: select.Selection,
-    accounts: list[tuple[PieceTask, Account]],
-    shards: list[Shard],
+    records: list[SourceRecord], plan: Plan, ledgers: JobLedgers, encoded: Encoded, shards: list[Shard]
 ) -> None:
-    """Enter what each split asked of each source and got, having checked that the shards agree with the plan."""
-    plan = selection.job.plan
-    for number, (feed, share) in enumerate(zip(plan.feeds, selection.shares, strict=True)):
-        record, own = records[feed.number], [account for task, account in accounts if task.feed == number]
-        for split, asked in (("train", feed.train), ("validation", feed.validation)):
-            applies = asked != 0 if split == "validation" else not feed.own_validation
-            if split not in plan.splits or not applies:
+    """Enter what each split asked of each source and got. `shards` are all that the folder will hold."""
+    held: dict[tuple[str, str], Counts] = defaultdict(Counts)
+    for shard in shards:
+        for name, counts in shard.counts.items():
+            held[shard.split, name] += counts
+    for number, feed in enumerate(plan.feeds):
+        record, accounts = records[feed.source_number], encoded.accounts[number].values()
+        verdicts = sum((Counter(each.verdicts) for each in accounts), Counter())
+        if ledgers.kept_split == VALIDATION and feed.validation and not feed.own_validation:
+            # What an earlier release chose instead is barred as a copy, but it is in the folder.
+            verdicts[VALIDATION_COPY] -= held[VALIDATION, record.name].documents - verdicts[VALIDATION]
+        reasons = Counter({reason: n for reason, n in verdicts.items() if reason not in (TRAIN, VALIDATION)})
+        for split, asked in ((TRAIN, feed.train), (VALIDATION, feed.validation)):
+            if split not in plan.splits or (feed.own_validation if split == TRAIN else asked == 0):
                 continue
-            counts = sum((s.counts.get(record.name, Counts()) for s in shards if s.split == split), Counts())
-            got = getattr(counts, plan.layout.unit) or 0
-            available = share.available.get(split, got)
-            limit = select.allowed(feed, available) if split == "train" else share.available.get(split, asked or 0)
+            dropped = Counter({TOO_SHORT: sum(each.too_short.get(split, 0) for each in accounts)})
+            dropped += reasons if feed.own_validation == (split == VALIDATION) else Counter()
+            got = getattr(held[split, record.name], plan.layout.unit) or 0
+            known = next((has for rule in ledgers.rules if (has := rule.has(split, number)) is not None), None)
+            available = got if known is None else known
             if asked is not None:
-                _check_budget(plan, f"{record.name}'s {split} split", got, min(asked, limit))
+                limit = asked if known is None else feed.allowed(known) if split == TRAIN else known
+                _check_budget(plan, record.name, split, asked, min(asked, limit), got)
+            # The unread pieces are taken to be like the sample, before validation took its part of that.
+            share, held_out = ledgers.samples[number].share if split == TRAIN and asked else 1, feed.validation or 0
             record.splits[split] = SplitRecord(
                 asked=asked,
                 available=available,
                 got=got,
                 shortfall=0 if asked is None else asked - got,
-                epochs=round(got / available, 4) if available else 0,
-                dropped=dict(sorted(sum((Counter(each.dropped.get(split)) for each in own), Counter()).items())),
-                units_cut=sum(each.units_cut.get(split, 0) for each in own),
+                epochs=_rounded(got / ((available + held_out) / share - held_out)) if available else 0,
+                epochs_estimated=share < 1,
+                dropped=dict(sorted(dropped.items())),
+                units_cut=sum(each.units_cut.get(split, 0) for each in accounts),
             )
-            if asked is not None and got < asked:
-                why = "that is all there is" if limit < asked else "no cut meets it exactly"
-                logging.getLogger("tokenloom").warning(
-                    "%s gives %s %s to %s, %s under its budget: %s.",
-                    *(record.name, f"{got:,}", plan.layout.unit, split, f"{asked - got:,}", why),
-                )
 
 
-def _check_budget(plan: Plan, what: str, got: int, planned: int) -> None:
+def _rounded(epochs: float) -> float:
+    """A small budget from a huge source must not come to 0."""
+    return round(epochs, 4) if epochs >= 0.01 else float(f"{epochs:.3g}")
+
+
+def _check_budget(plan: Plan, source: str, split: str, asked: int, planned: int, got: int) -> None:
     """A cut may miss by a chunk under --drop-remainder, by the markers, or by part of a character. No further."""
-    slack = (plan.settings.max_length or 0) * plan.settings.drop_remainder + 4
+    unit, slack = plan.layout.unit, (plan.settings.max_length or 0) * plan.settings.drop_remainder + 4
     if not planned - slack <= got <= planned:
         raise TokenloomError(
-            f"{what} came to {got:,} {plan.layout.unit} where {planned:,} were selected. An input must have changed "
-            "during the run without its version changing. Run again with --overwrite."
+            f"{source}'s {split} split came to {got:,} {unit} where {planned:,} were selected. An input must have "
+            "changed during the run without its version changing. Run again with --overwrite."
         )
+    if got < asked:
+        why = "that is all there is" if planned < asked else "no cut meets it exactly"
+        message = f"{source} gives {got:,} {unit} to {split}, {asked - got:,} under its budget: {why}."
+        logging.getLogger("tokenloom").warning(message)

@@ -7,14 +7,16 @@ import msgspec
 from msgspec import Struct
 
 from corpusio.settings import PrepareSettings
+from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
-from pipelines.engine.stage import Stage
+from pipelines.engine.scratch import cache_folder
+from pipelines.engine.stage import Stage, Task
 from pipelines.execution import Execution
-from pipelines.inputs import files_of, rough_size
-from pipelines.ledger.documents import PieceTask, read_documents
-from pipelines.prepare.job import list_feeds, piece_tasks, tokenizer_for
-from pipelines.prepare.plan import Plan, disk_needed, make_feeds, make_plan, resolve
-from pipelines.prepare.select import allowed
+from pipelines.inputs import by_input, files_of, rough_size, written_before
+from pipelines.ledger.documents import read_documents
+from pipelines.prepare.checks import disk_needed
+from pipelines.prepare.listing import list_feeds
+from pipelines.prepare.plan import Plan, make_plan, resolve
 from pipelines.results import Forecast, SourceForecast
 from transforms.examples import make_examples
 
@@ -29,21 +31,20 @@ class _Seen(Struct):
     share: float = 1.0  # of the piece
 
 
-def _look(plan: Plan, task: PieceTask) -> _Seen:
+def _look(plan: Plan, task: Task[Piece]) -> _Seen:
     seen, shaping = _Seen(), replace(plan.shaping, keep_text=False)
-    for documents in read_documents(plan, task, []):
+    for documents in read_documents(plan.feeds[task.group], task.item, []):
         examples = make_examples(documents.texts, shaping)
         seen.units += int(examples.units.sum())
         seen.tokens += int(examples.tokens.sum())
         seen.bytes += int(examples.text_units.bytes.sum())
-        if seen.bytes > 4 * _SAMPLE_BYTES and plan.feeds[task.feed].source.limit is None:
-            whole = sum(rough_size([part.file]) // part.parts for part in task.piece.slices)
-            seen.share = min(0.99, seen.bytes / whole)
+        if seen.bytes > 4 * _SAMPLE_BYTES and plan.feeds[task.group].source.limit is None:
+            seen.share = min(0.99, seen.bytes / rough_size(task.item.slices))
             break
     return seen
 
 
-def _spread(tasks: list[PieceTask]) -> list[PieceTask]:
+def _spread(tasks: list[Task[Piece]]) -> list[Task[Piece]]:
     size = sum(task.size for task in tasks)
     count = min(len(tasks), max(_MIN_PIECES, len(tasks) * _SAMPLE_BYTES // max(size, 1)))
     return [tasks[(2 * n + 1) * len(tasks) // (2 * count)] for n in range(count)]
@@ -51,28 +52,27 @@ def _spread(tasks: list[PieceTask]) -> list[PieceTask]:
 
 def forecast(settings: PrepareSettings, execution: Execution) -> Forecast:
     settings = resolve(settings)
-    feeds = make_feeds(settings)
-    inputs = list_feeds(feeds, execution.output)
-    all_tasks = piece_tasks(inputs)
+    feeds, inputs = list_feeds(settings, (*written_before(execution.output), *filter(None, [cache_folder(execution)])))
+    all_tasks = [each.tasks(number) for number, each in enumerate(inputs)]
     tasks = [task for own in all_tasks for task in _spread(own)]
     here = msgspec.structs.replace(execution, runner="DirectRunner", beam_options=())
     with Runner(here, rough_size(files_of(inputs)), []) as runner:
-        plan = make_plan(settings, feeds, tokenizer_for(settings))
-        looks = runner.map(Stage("Sampling", _look, _Seen, plan, tasks))
+        plan = make_plan(settings, feeds)
+        looks = by_input(len(inputs), tasks, runner.map(Stage("Sampling", _look, _Seen, plan, tasks)))
 
     sources, streams, text, tokens = [], Counter[int](), 0.0, 0.0
     for number, feed in enumerate(feeds):
-        own = [(task, seen) for task, seen in zip(tasks, looks, strict=True) if task.feed == number]
+        own = [(all_tasks[number][piece], seen) for piece, seen in looks[number].items()]
         read = sum(task.size * seen.share for task, seen in own)
         scale = sum(task.size for task in all_tasks[number]) / read if read else 1
         units = sum(seen.units for _, seen in own)
         has = round(units * scale)
         held_out = has if feed.validation is None else min(has, feed.validation)
         left = has - held_out
-        train = left if feed.train is None else min(feed.train, allowed(feed, left))
+        train = left if feed.train is None else min(feed.train, feed.allowed(left))
         for split, amount in (("train", train), ("validation", held_out)):
             if split in plan.splits and amount:
-                streams[plan.stream(split, feed.number)] += amount
+                streams[plan.stream(split, feed.source_number)] += amount
                 text += amount * sum(seen.bytes for _, seen in own) / units
                 tokens += amount * sum(seen.tokens for _, seen in own) / units
         sources.append(

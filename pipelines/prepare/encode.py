@@ -1,9 +1,10 @@
-"""Encoding: the chosen documents become examples in scratch segments, in input order or shuffled."""
+"""Encoding: documents become examples as their verdicts say, in spools that are in input order or shuffled."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,215 +12,134 @@ import pyarrow as pa
 from msgspec import Struct
 
 from corpusio import storage
+from corpusio.columns import In, schema, to_batch
+from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
-from pipelines.engine.stage import Block, Records, Stage
-from pipelines.inputs import SliceRead
-from pipelines.ledger.documents import Documents, PieceTask, read_documents
-from pipelines.ledger.measure import Measured
-from pipelines.prepare.select import Selection
-from pipelines.shards.spools import SEGMENT_BYTES, Segment, Segments, write_segments
+from pipelines.engine.stage import Stage, Task
+from pipelines.inputs import Input, SliceRead, by_input, first_slices, rough_size
+from pipelines.ledger.sample import Sample
+from pipelines.ledger.settle import JobLedgers
+from pipelines.ledger.verdicts import Judge
+from pipelines.prepare.plan import BYTES_PER_UNIT, Plan
+from pipelines.shards.shuffle import spool_shuffled
+from pipelines.shards.spools import Spool, StreamRows, spool_in_order
 from transforms.count import offsets
-from transforms.examples import Shaping, make_examples
-from transforms.select import Cut
-from transforms.shuffle import buckets, contains, grouped, hash_texts
+from transforms.documents import Documents
+from transforms.examples import Examples, Shaping, make_examples
+from transforms.identity import shuffle_keys
+from transforms.rules.base import Verdicts
 
-_SCHEMA = pa.schema(
-    [
-        ("key", pa.uint64()),
-        ("slice", pa.int32()),
-        ("line", pa.int64()),
-        *((name, pa.int32()) for name in ("epoch", "chunk")),
-        *((name, pa.bool_()) for name in ("last", "truncated", "exact")),
-        ("hash", pa.binary(16)),
-        *((name, pa.int64()) for name in ("bytes", "chars", "words", "tokens", "units")),
-        ("ids", pa.large_binary()),  # Arrow reorders bytes many times faster than lists
-        ("text", pa.large_string()),
-        ("id", pa.large_binary()),  # as JSON, since it may be a number
-    ]
-)
-_ROW_BYTES = 110  # of the columns above, without ids and text
-_BUCKET_BYTES = 48 << 20
+_SCHEMA = schema(In.SPOOL)
+_ROW_BYTES = 110  # of those columns, without ids and text
 
 
 class Account(Struct):
-    """What became of a piece's documents. The counters are by split."""
+    """What became of a piece's documents."""
 
-    tally: list[SliceRead] = []
-    dropped: dict[str, dict[str, int]] = {}
+    reads: list[SliceRead] = []
+    verdicts: dict[str, int] = {}
+    too_short: dict[str, int] = {}  # by split
     units_cut: dict[str, int] = {}
-
-    def drop(self, split: str, reason: str, count: int) -> None:
-        if count:
-            reasons = self.dropped.setdefault(split, {})
-            reasons[reason] = reasons.get(reason, 0) + int(count)
-
-
-class _Encoded(Segments):
-    account: Account = msgspec.field(default_factory=Account)
-
-
-def _to_batch(
-    documents: Documents, hashes: np.ndarray, chosen: np.ndarray, caps: dict[int, int], shaping: Shaping, **known: int
-) -> tuple[pa.RecordBatch, int, int]:
-    """The chosen documents' examples, how many of them gave none, and the units that --drop-remainder took."""
-    texts = documents.texts if len(chosen) == len(hashes) else [documents.texts[n] for n in chosen.tolist()]
-    examples = make_examples(texts, shaping, caps)
-    source, count, chunk = chosen[examples.document], len(examples.document), examples.chunk
-    truncated = examples.truncated[examples.document]
-    exact = ~truncated & (shaping.max_length is None) if shaping.unit == "tokens" else np.ones(count, bool)
-    bounds = offsets(examples.tokens * examples.ids.itemsize)
-    names = [msgspec.json.encode(documents.ids[n]) for n in source.tolist()] if documents.ids else None
-    columns = [
-        documents.shuffle_keys(known["seed"], known["epoch"])[source],
-        documents.slices[source],
-        documents.lines[source],
-        np.full(count, known["epoch"], np.int32),
-        chunk.astype(np.int32),
-        examples.last,
-        truncated,
-        exact,
-        pa.Array.from_buffers(pa.binary(16), count, [None, pa.py_buffer(hashes[source].tobytes())]),
-        *examples.text_units,
-        examples.tokens,
-        examples.units,
-        pa.Array.from_buffers(pa.large_binary(), count, [None, pa.py_buffer(bounds), pa.py_buffer(examples.ids)]),
-        examples.texts or pa.nulls(count, pa.large_string()),
-        names or pa.nulls(count, pa.large_binary()),
-    ]
-    without_example = len(chosen) - int(np.count_nonzero(chunk == 0))
-    return pa.record_batch(columns, schema=_SCHEMA), without_example, int(examples.remainder.sum())
-
-
-def _examples(selection: Selection, task: PieceTask, account: Account) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """One epoch of a piece, as batches with their streams. Only the first epoch has validation and is accounted."""
-    plan, share = selection.job.plan, selection.shares[task.feed]
-    feed, seed, mask = plan.feeds[task.feed], plan.settings.seed, selection.mask(task.feed, task.id)
-    for documents in read_documents(plan, task, account.tally):
-        count = len(documents.texts)
-        ranks, hashes = documents.ranks(seed), hash_texts(documents.texts)
-        kept, barred = mask.keeps(documents.first, count), contains(selection.barred, hashes)
-        held_out = kept if share.held_out is None else contains(share.held_out, ranks) & barred & kept
-        eligible = kept & ~barred & (not feed.own_validation)
-        cut = None if task.epoch < share.epochs else share.cut or Cut(0, 0)
-        training = eligible if cut is None else eligible & (ranks <= cut.rank) & (cut.units > 0)
-
-        wanted = [("train", training, cut)]
-        if task.epoch == 0:
-            wanted.append(("validation", held_out, share.held_out_cut))
-            if feed.own_validation:
-                account.drop("validation", "over_budget", count - held_out.sum())
-            else:
-                account.drop("train", "duplicate", count - kept.sum())
-                account.drop("train", "validation_copy", (kept & barred & ~held_out).sum())
-                account.drop("train", "over_budget", eligible.sum() - training.sum())
-        for split, flags, end in wanted:
-            if split in plan.splits and len(chosen := flags.nonzero()[0]):
-                caps = dict.fromkeys((ranks[chosen] == end.rank).nonzero()[0].tolist(), end.units) if end else {}
-                caps = {} if plan.layout.unit == "documents" else caps
-                batch, short, cut_off = _to_batch(
-                    documents, hashes, chosen, caps, plan.shaping, seed=seed, epoch=task.epoch
-                )
-                if task.epoch == 0:
-                    account.drop(split, "too_short", short)
-                    account.units_cut[split] = account.units_cut.get(split, 0) + cut_off
-                yield plan.stream(split, feed.number), batch
-
-
-def _encode_in_order(selection: Selection, task: PieceTask) -> _Encoded:
-    account = Account()
-    written = write_segments(segments_folder(selection), task.key, _examples(selection, task, account))
-    return _Encoded(written.segments, written.files, account)
 
 
 @dataclass(frozen=True)
-class _Shuffle:
-    selection: Selection
-    first_buckets: list[int]  # per stream, and then the number of buckets
+class Encoded:
+    folder: str
+    spools: list[Spool]
+    accounts: list[dict[int, Account]]  # by feed and piece
 
 
-def _scatter(shuffle: _Shuffle, task: PieceTask) -> Iterator[Block | Account]:
-    account, size = Account(), 0
-    waiting: list[tuple[np.ndarray, pa.RecordBatch]] = []  # batches, with each row's bucket
-
-    def blocks() -> Iterator[Block]:
-        groups = list(grouped(np.concatenate([numbers for numbers, _ in waiting])))
-        order = np.concatenate([members for _, members in groups])
-        rows, start = pa.concat_batches([batch for _, batch in waiting]).take(order), 0
-        waiting.clear()
-        for bucket, members in groups:
-            yield bucket, rows.slice(start, len(members)).serialize().to_pybytes()
-            start += len(members)
-
-    for stream, batch in _examples(shuffle.selection, task, account):
-        if len(batch):
-            first, after = shuffle.first_buckets[stream : stream + 2]
-            waiting.append((first + buckets(batch["key"].to_numpy(), after - first), batch))
-            if (size := size + batch.nbytes) >= SEGMENT_BYTES:
-                yield from blocks()
-                size = 0
-    if waiting:
-        yield from blocks()
-    yield account
+@dataclass(frozen=True)
+class _Encoding:
+    plan: Plan
+    judge: Judge
+    first_slices: list[list[int]]  # by feed and piece
 
 
-def _gather(shuffle: _Shuffle, bucket: int, blocks: list[bytes]) -> Segments:
-    rows = pa.concat_batches([pa.ipc.read_record_batch(pa.py_buffer(block), _SCHEMA) for block in blocks])
-    blocks.clear()
-    rows = rows.take(np.argsort(rows["key"].to_numpy(), kind="stable"))  # stable: chunks stay in order
-    stream = int(np.searchsorted(shuffle.first_buckets, bucket, "right")) - 1
-    return write_segments(segments_folder(shuffle.selection), f"bucket-{bucket}", [(stream, rows)])
+def _columns(documents: Documents, rows: np.ndarray, examples: Examples, shaping: Shaping) -> dict[str, Any]:
+    """`rows` gives each example's document."""
+    count, truncated = len(rows), examples.truncated[examples.document]
+    ids = [None, pa.py_buffer(offsets(examples.tokens * examples.ids.itemsize)), pa.py_buffer(examples.ids)]
+    names = [msgspec.json.encode(documents.ids[n]) for n in rows.tolist()] if documents.ids else None
+    return examples.text_units._asdict() | {
+        "line": documents.lines[rows],
+        "chunk": examples.chunk,
+        "last": examples.last,
+        "truncated": truncated | (documents.originals[rows] != documents.hashes[rows]),
+        "exact": ~truncated & (shaping.max_length is None) if shaping.unit == "tokens" else np.ones(count, bool),
+        "hash": documents.originals[rows],
+        "tokens": examples.tokens,
+        "units": examples.units,
+        "ids": pa.Array.from_buffers(pa.large_binary(), count, ids),
+        "text": pa.array(examples.texts, pa.large_string()) if examples.texts else pa.nulls(count, pa.large_string()),
+        "id": names or pa.nulls(count, pa.large_binary()),
+    }
 
 
-def _first_buckets(selection: Selection, sample: list[list[PieceTask]], measured: dict[int, Measured]) -> list[int]:
-    """Enough buckets per stream that each fits in memory, and that every core has some."""
-    plan, shaping = selection.job.plan, selection.job.plan.shaping
-    sizes: Counter[int] = Counter()
-    for feed, share, tasks in zip(plan.feeds, selection.shares, sample, strict=True):
-        documents, size, units = (sum(getattr(measured[t.id], name) for t in tasks) for name in _MEASURES)
-        examples = documents + (size / 3 / shaping.max_length if shaping.max_length else 0)
-        whole = examples * _ROW_BYTES + size * (
-            shaping.keep_text + (0.5 * int(shaping.dtype[-1]) if shaping.tokenizer else 0)
-        )
-        epochs = share.epochs + (share.cut.rank / 2**64 if share.cut else 0)
-        held_out = 1 if feed.validation is None else min(1, feed.validation / (units or 1))
-        sizes[plan.stream("train", feed.number)] += int(whole * epochs)
-        sizes[plan.stream("validation", feed.number)] += int(whole * held_out)
-    bucket = min(_BUCKET_BYTES, max(sizes.total() // 16, 1 << 20))
-    counts = [max(1, math.ceil(sizes[stream] / bucket)) for stream in range(2 * len(plan.settings.sources))]
-    return offsets(np.array(counts)).tolist()
+def _epochs(verdicts: Verdicts, split: str, shaping: Shaping) -> Iterator[tuple[range, np.ndarray, dict[int, int]]]:
+    """Runs of epochs that take the same documents, each with those, and the caps on some of them by place."""
+    epochs = verdicts.epochs * verdicts.having(split)
+    caps = {} if shaping.unit == "documents" else {n: units for n, units in verdicts.caps.items() if epochs[n]}
+    ends = {*np.unique(epochs).tolist(), *(int(epochs[number]) - 1 for number in caps)}
+    for start, stop in pairwise(sorted({0, *ends})):
+        chosen = (epochs >= stop).nonzero()[0]
+        yield range(start, stop), chosen, {int(chosen.searchsorted(n)): caps[n] for n in caps if epochs[n] == stop}
 
 
-_MEASURES = ("documents", "bytes", "units")
+def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[StreamRows]]:
+    plan, shaping, account = job.plan, job.plan.shaping, Account([], Counter(), Counter(), Counter())
+
+    def batches(documents: Documents, verdicts: Verdicts, split: str) -> Iterator[StreamRows]:
+        for epochs, chosen, caps in _epochs(verdicts, split, shaping):
+            whole = len(chosen) == len(documents.texts)
+            examples = make_examples(documents.texts if whole else [documents.texts[n] for n in chosen], shaping, caps)
+            columns = _columns(documents, rows := chosen[examples.document], examples, shaping)
+            columns["slice"] = documents.slices[rows] + job.first_slices[task.group][task.number]
+            if 0 in epochs:
+                account.too_short[split] += len(chosen) - int(np.count_nonzero(columns["chunk"] == 0))
+                account.units_cut[split] += int(examples.remainder.sum())
+            for epoch in epochs:
+                keys = shuffle_keys(documents.identities[rows], plan.settings.seed, epoch)
+                batch = to_batch(_SCHEMA, columns | {"key": keys, "epoch": np.full(len(rows), epoch)})
+                yield StreamRows(plan.stream(split, verdicts.feed.source_number), epoch, batch)
+
+    def all_batches() -> Iterator[StreamRows]:
+        for documents, verdicts in job.judge.documents(task, account.reads):
+            for verdict, count in verdicts.counts().items():
+                account.verdicts[verdict] += count
+            for split in plan.splits:
+                yield from batches(documents, verdicts, split)
+
+    return account, all_batches()
 
 
-def segments_folder(selection: Selection) -> str:
-    return storage.join(selection.job.scratch, "segments")
+def _stream_sizes(plan: Plan, samples: list[Sample]) -> np.ndarray:
+    """About how many bytes of spools each stream has: by the ledgers where there are any, else by the files' sizes."""
+    shaping, sizes = plan.shaping, np.zeros(2 * len(plan.settings.sources))
+    per_byte = shaping.keep_text + (0.5 * int(shaping.dtype[-1]) if shaping.tokenizer else 0)
+    for feed, sample in zip(plan.feeds, samples, strict=True):
+        text = documents = 0.0
+        for task in sample.pieces:
+            known = sample.measured.get(task.number)
+            text += (size := known.bytes if known else rough_size(task.item.slices))
+            documents += known.documents if known else size / 1000
+        examples = documents + (text / 3 / shaping.max_length if shaping.max_length else 0)
+        units = sample.totals()[1] if feed.train and "train" in plan.splits else text / BYTES_PER_UNIT[shaping.unit]
+        for split, budget in (("train", feed.train), ("validation", feed.validation)):
+            share = 1 if budget is None else min(budget / (units or 1), max(feed.source.max_epochs, 1))
+            sizes[plan.stream(split, feed.source_number)] += share * (examples * _ROW_BYTES + text * per_byte)
+    return sizes * [plan.describe_stream(stream)[0] in plan.splits for stream in range(len(sizes))]
 
 
-def encode(
-    runner: Runner, selection: Selection, sample: list[list[PieceTask]], measured: dict[int, Measured]
-) -> tuple[list[Segment], list[tuple[PieceTask, Account]]]:
-    """The segments in order, and what became of each piece that was read."""
-    plan, folder = selection.job.plan, segments_folder(selection)
-    tasks = []
-    for feed, share, pieces in zip(plan.feeds, selection.shares, sample, strict=True):
-        if feed.own_validation:
-            tasks += pieces if "validation" in plan.splits else []
-        elif "train" in plan.splits:
-            epochs = max(1, share.epochs + (share.cut is not None))
-            tasks += [replace(task, epoch=epoch) for epoch in range(epochs) for task in pieces]
-        else:
-            tasks += [task for task in pieces if task.id in share.held_out_pieces]
-    if plan.settings.no_shuffle:
-        stage = Stage("Encoding", _encode_in_order, _Encoded, selection, tasks, records=Records(folder, folder))
-        encoded = runner.map(stage)
-        accounts, stored = [each.account for each in encoded], [each.segments for each in encoded]
+def encode(runner: Runner, plan: Plan, inputs: list[Input], ledgers: JobLedgers, scratch: str) -> Encoded:
+    settings, spec, job = plan.settings, plan.shaping.tokenizer, _Encoding(plan, ledgers.judge, first_slices(inputs))
+    shaping = replace(plan.shaping, tokenizer=None), spec and (spec.sha256, spec.allow_special, spec.engine)
+    order = settings.seed, settings.no_shuffle, settings.no_mix, plan.splits, [feed.train for feed in plan.feeds]
+    folder = storage.join(scratch, ledgers.key("examples", range(len(inputs)), shaping, order))
+    tasks = [task for sample in ledgers.samples for task in sample.pieces]
+    stage = Stage("Encoding", _encode_piece, Account, job, tasks)
+    if settings.no_shuffle:
+        accounts, spools = spool_in_order(runner, stage, folder)
     else:
-        shuffle = _Shuffle(selection, _first_buckets(selection, sample, measured))
-        scatter, gather = (
-            Stage("Encoding", _scatter, Account, shuffle, tasks),
-            Stage("Shuffling", _gather, Segments, shuffle),
-        )
-        accounts, gathered = runner.exchange(scatter, gather, shuffle.first_buckets[-1], folder)
-        stored = [each.segments for each in gathered]
-    return [segment for own in stored for segment in own], list(zip(tasks, accounts, strict=True))
+        accounts, spools = spool_shuffled(runner, stage, folder, _stream_sizes(plan, ledgers.samples))
+    return Encoded(folder, spools, by_input(len(inputs), tasks, accounts))

@@ -1,29 +1,32 @@
-"""Scratch segments, and cutting a stream of them into balanced shards.
+"""Spools: Arrow files in scratch, each with consecutive rows of one stream, and `units` and `tokens` as columns.
 
-A segment is an Arrow file of consecutive rows of one stream, with `units` and `tokens` among its columns. Shards
-are cut from the stream as a whole, so how it was divided into segments does not show in them.
+A stage's `work(job, task)` gives its result, and the StreamRows that fill that in as they are taken.
 """
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Generic, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
 from corpusio import storage
 from corpusio.storage import Written
 from pipelines.engine.runner import Runner
-from pipelines.engine.stage import Stage
+from pipelines.engine.stage import R, Records, Stage, Task
 
-SEGMENT_BYTES = 32 << 20
+SPOOL_BYTES = 32 << 20
 
 
-class Segment(Struct, frozen=True):
+class StreamRows(NamedTuple):
     stream: int
+    epoch: int
+    batch: pa.RecordBatch
+
+
+class Spool(Struct, frozen=True):
+    stream: int
+    epoch: int
     path: str
     size: int
     rows: int
@@ -31,42 +34,57 @@ class Segment(Struct, frozen=True):
     tokens: int
 
 
-class Segments(Struct):
-    """A task's segments, in order."""
+class Spooled(Struct, Generic[R]):
+    """A task's result, with its spools in order."""
 
-    segments: list[Segment] = []
+    value: R
+    spools: list[Spool] = []
     files: list[Written] = []
 
 
-def write_segments(folder: str, prefix: str, batches: Iterable[tuple[int, pa.RecordBatch]]) -> Segments:
-    """Store batches, each given with its stream."""
-    result = Segments()
-    waiting: dict[int, list[pa.RecordBatch]] = {}
-    sizes: dict[int, int] = {}
+def write_spools(folder: str, prefix: str, value: R, rows: Iterable[StreamRows]) -> Spooled[R]:
+    result, size = Spooled(value), 0
+    waiting: dict[tuple[int, int], list[pa.RecordBatch]] = {}
     options = pa.ipc.IpcWriteOptions(compression=None if storage.is_local(folder) else "lz4", use_threads=False)
 
-    def flush(stream: int) -> None:
-        table = pa.Table.from_batches(waiting.pop(stream))
-        path = f"{prefix}-{len(result.files)}.segment"
-        with storage.create(folder, path) as sink, pa.ipc.new_file(sink, table.schema, options=options) as writer:
-            writer.write_table(table)
-        units, tokens = (int(table[name].to_numpy().sum()) for name in ("units", "tokens"))
-        result.segments.append(Segment(stream, path, sizes.pop(stream), len(table), units, tokens))
-        result.files.append(sink.written)
+    def flush() -> None:
+        for label in sorted(waiting):
+            table = pa.Table.from_batches(waiting.pop(label))
+            path = f"{prefix}-{len(result.files)}.spool"
+            with storage.create(folder, path) as sink, pa.ipc.new_file(sink, table.schema, options=options) as writer:
+                writer.write_table(table)
+            units, tokens = (int(table[name].to_numpy().sum()) for name in ("units", "tokens"))
+            result.spools.append(Spool(*label, path, table.nbytes, len(table), units, tokens))
+            result.files.append(sink.written)
 
-    for stream, batch in batches:
+    for stream, epoch, batch in rows:
         if len(batch):
-            waiting.setdefault(stream, []).append(batch)
-            sizes[stream] = sizes.get(stream, 0) + batch.nbytes
-            if sizes[stream] >= SEGMENT_BYTES:
-                flush(stream)
-    for stream in sorted(waiting):
-        flush(stream)
+            waiting.setdefault((stream, epoch), []).append(batch)
+            if (size := size + batch.nbytes) >= SPOOL_BYTES:
+                flush()
+                size = 0
+    flush()
     return result
 
 
+def _spool(job: tuple[Stage, str], task: Task) -> Spooled:
+    stage, folder = job
+    return write_spools(folder, task.key, *stage.work(stage.job, task))
+
+
+def spool_in_order(runner: Runner, stage: Stage[R], folder: str) -> tuple[list[R], list[Spool]]:
+    """The tasks' results, and their spools: input by input, and within each, epoch by epoch."""
+    spooled: Any = Spooled[stage.returns]  # type: ignore[name-defined]
+    job = replace(stage, tasks=()), folder
+    results: list[Any] = runner.map(
+        replace(stage, work=_spool, returns=spooled, job=job, records=Records(folder, folder))
+    )
+    spools = [(task.group, spool) for task, each in zip(stage.tasks, results, strict=True) for spool in each.spools]
+    return [each.value for each in results], [spool for _, spool in sorted(spools, key=lambda s: (s[0], s[1].epoch))]
+
+
 class Part(NamedTuple):
-    """Some rows of a segment."""
+    """Some rows of a spool."""
 
     path: str
     start: int
@@ -84,92 +102,3 @@ def read_part(folder: str, part: Part, columns: list[str]) -> pa.Table:
             options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
             table = pa.ipc.open_file(stream, options=options).read_all()
     return table.select(columns).slice(part.start, part.stop - part.start)
-
-
-class Point(NamedTuple):
-    """A place between two rows of a stream, with what lies before it."""
-
-    rows: int
-    units: int
-    tokens: int
-
-
-@dataclass(frozen=True)
-class Span:
-    """A shard to be."""
-
-    start: Point
-    stop: Point
-    parts: list[Part]
-    earlier: list[Part]  # the rows just before it, as far back as was asked
-
-
-class Stream:
-    def __init__(self, segments: list[Segment]) -> None:
-        self.segments = segments
-        self.rows, self.units, self.tokens = (
-            list(accumulate((getattr(segment, name) for segment in segments), initial=0)) for name in Point._fields
-        )
-        self.end = Point(self.rows[-1], self.units[-1], self.tokens[-1])
-
-    def parts(self, start: int, stop: int) -> Iterator[Part]:
-        for number in range(max(bisect_left(self.rows, start + 1) - 1, 0), bisect_left(self.rows, stop)):
-            segment, first = self.segments[number], self.rows[number]
-            low, high = max(start - first, 0), min(stop - first, segment.rows)
-            yield Part(segment.path, low, high, segment.size * (high - low) // segment.rows)
-
-    def span(self, start: Point, stop: Point, look_back: int) -> Span:
-        reach = self.rows[max(bisect_left(self.tokens, start.tokens - look_back + 1) - 1, 0)]
-        earlier = list(self.parts(reach, start.rows)) if look_back and reach < start.rows else []
-        return Span(start, stop, list(self.parts(start.rows, stop.rows)), earlier)
-
-
-@dataclass(frozen=True)
-class _Search:
-    stream: int
-    part: Part
-    before: Point
-    targets: list[int]  # units, from the start of the stream
-
-    @property
-    def size(self) -> int:
-        return 16 * self.part.stop
-
-
-def _nearest_points(folder: str, search: _Search) -> list[Point]:
-    table = read_part(folder, search.part, ["units", "tokens"])
-    units, tokens = (
-        np.concatenate([[0], np.cumsum(table[name].to_numpy())]) + getattr(search.before, name)
-        for name in ("units", "tokens")
-    )
-    targets = np.array(search.targets)
-    after = np.searchsorted(units, targets)
-    rows = after - (targets - units[after - 1] < units[after] - targets)
-    return [Point(search.before.rows + int(row), int(units[row]), int(tokens[row])) for row in rows]
-
-
-def cut_streams(
-    runner: Runner, folder: str, streams: list[Stream], shards: list[int], look_back: int = 0
-) -> list[list[Span]]:
-    """Cut each stream into so many even shards, or fewer where a huge row would leave one under half its share."""
-    searches = []
-    for number, (stream, count) in enumerate(zip(streams, shards, strict=True)):
-        targets: dict[int, list[int]] = {}
-        for target in (stream.end.units * n // count for n in range(1, count)):
-            targets.setdefault(bisect_left(stream.units, target) - 1, []).append(target)
-        for at, wanted in targets.items():
-            (part,) = stream.parts(stream.rows[at], stream.rows[at + 1])
-            searches.append(_Search(number, part, Point(stream.rows[at], stream.units[at], stream.tokens[at]), wanted))
-    stage = Stage("Balancing shards", _nearest_points, list[Point], folder, searches)
-    found = runner.map(stage, light=sum(search.size for search in searches) < 1 << 28)
-
-    cuts = [[Point(0, 0, 0)] for _ in streams]
-    for search, points in zip(searches, found, strict=True):
-        kept, total = cuts[search.stream], streams[search.stream].end.units
-        for point in points:
-            if min(point.units - kept[-1].units, total - point.units) * 2 * shards[search.stream] >= total:
-                kept.append(point)
-    return [
-        [stream.span(start, stop, look_back) for start, stop in pairwise([*kept, stream.end]) if stop.rows]
-        for stream, kept in zip(streams, cuts, strict=True)
-    ]

@@ -22,8 +22,8 @@ from pipelines.engine.stage import Task
 from pipelines.inputs import SliceRead, read
 from tokenizer.train import shortened
 from transforms.count import count_text
+from transforms.hashing import hash_numbers, hash_texts, mixed, salt
 from transforms.segment import Segmenter
-from transforms.shuffle import hash_numbers, hash_texts, ranks, salt
 
 _LENGTH = 1024  # characters, so that even one long book is sampled from end to end
 _LEVELS_PER_DOUBLING = 128
@@ -64,8 +64,8 @@ def cut(text: str) -> Iterator[Excerpt]:
         yield Excerpt(text[start:], start > 0)
 
 
-def _levels(ranked: np.ndarray) -> list[int]:
-    return (np.log2(ranked.astype(np.float64) + 1) * _LEVELS_PER_DOUBLING).astype(np.int64).tolist()
+def _levels(keys: np.ndarray) -> list[int]:
+    return (np.log2(keys.astype(np.float64) + 1) * _LEVELS_PER_DOUBLING).astype(np.int64).tolist()
 
 
 def _ranked(
@@ -78,8 +78,8 @@ def _ranked(
         # Once cut into excerpts, an endless run could no longer be told from ordinary unspaced text.
         texts = list(shortened(batch.texts)) if job.settings.model == "unigram" else batch.texts
         excerpts = [excerpt for text in texts for excerpt in cut(text)]
-        by_position = ranks(passed + np.arange(len(excerpts)), salt(seed, "sample", source.name, task.number))
-        by_text = ranks(hash_numbers(hash_texts([each.text for each in excerpts])), salt(seed, "held out"))
+        by_position = mixed(passed + np.arange(len(excerpts)), salt(seed, "sample", source.name, task.number))
+        by_text = mixed(hash_numbers(hash_texts([each.text for each in excerpts])), salt(seed, "held out"))
         passed += len(excerpts)
         yield texts, list(zip(excerpts, _levels(by_position), _levels(by_text), strict=True))
 

@@ -16,7 +16,7 @@ from corpusio.settings import TrainTokenizerSettings, stored
 from pipelines.engine import scratch
 from pipelines.engine.runner import Runner
 from pipelines.execution import Execution
-from pipelines.inputs import Input, files_of, rough_size, urls_of
+from pipelines.inputs import Input, files_of, rough_size, urls_of, written_before
 from pipelines.results import HeldOut, SourceSample, TrainedTokenizer
 from pipelines.shards.output_folder import OutputFolder, check_apart
 from pipelines.train_tokenizer import saved
@@ -43,7 +43,8 @@ def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution) -> T
     mix(settings)  # to refuse an impossible one before reading
     if settings.push_to_hub is not None:
         hub.check_repo(settings.push_to_hub)
-    inputs = [Input.of(source, output, f"{output}-{vocab_size}") for source in settings.sources]
+    ours = written_before(output, f"{output}-{vocab_size}")
+    inputs = [Input.of(source, ours) for source in settings.sources]
     check_apart(output, inputs)
     decisive = stored(replace(settings, archive=False, push_to_hub=None))
     fingerprint = scratch.fingerprint(decisive, [(each.records, each.listing.commit) for each in inputs])

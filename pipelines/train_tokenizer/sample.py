@@ -12,10 +12,9 @@ from corpusio.settings import PrepareSettings, TrainTokenizerSettings
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
 from pipelines.inputs import Input, source_record
-from pipelines.prepare.plan import training_budgets
 from pipelines.train_tokenizer.excerpts import Excerpt, Histogram, PieceSizes, Sampling, keep, measure, read_kept
-from transforms.select import share_out
-from transforms.shuffle import salt
+from transforms.feeds import share_out, training_budgets
+from transforms.hashing import salt
 
 log = logging.getLogger("tokenloom")
 

@@ -10,7 +10,7 @@ from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import FORMAT_VERSION, to_json
 from corpusio.storage import Written
-from pipelines.engine.stage import intact
+from pipelines.engine.records import intact
 from pipelines.results import TrainedTokenizer
 from pipelines.train_tokenizer.fit import Files
 

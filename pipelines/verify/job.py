@@ -3,6 +3,7 @@
 import numpy as np
 
 from corpusio import storage
+from corpusio.columns import HASH
 from corpusio.errors import InputError
 from corpusio.folders import index
 from corpusio.folders.counts import TokenCounts, counts_of
@@ -18,7 +19,6 @@ from pipelines.execution import Execution
 from pipelines.results import Fault, Verification
 from pipelines.verify.shard import Evidence, check_exported, check_prepared
 from tokenizer.load import spec_of_folder
-from transforms.shuffle import HASH
 
 
 def _check_file(folder: str, task: Task[Written]) -> str:

@@ -22,8 +22,8 @@ from pipelines.results import Fault
 from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
 from transforms.count import count_text, offsets
+from transforms.hashing import contains, hash_texts
 from transforms.segment import Segmenter
-from transforms.shuffle import contains, hash_texts
 
 _BATCH_UNITS = 2_000_000  # bytes and tokens looked at in one go
 

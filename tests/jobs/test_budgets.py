@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 import tokenloom
 from corpusio.folders import index
 from corpusio.folders.manifest import read_manifest
-from pipelines.prepare import encode
 from tests.helpers import llmc_ids, manifest_of, rows_of, sentences, shard_bytes, texts_of, write_jsonl
-from transforms.shuffle import hash_texts
+from transforms.hashing import hash_texts
 
 
 def recipe(folder, data, **keys):
@@ -99,13 +98,14 @@ def test_weights_share_out_units_and_every_tenth_has_the_mix(tmp_path):
     assert all(0.68 < owners[start : start + 6000].count("long") / 6000 < 0.82 for start in range(0, 60_000, 6000))
 
 
-@pytest.mark.parametrize("bucket_bytes", [20_000, 1000])  # a few buckets, and so many that they travel in groups
+@pytest.mark.parametrize("bucket_bytes", [20_000, 1000])  # a few that must be split again, and many
 def test_the_number_of_buckets_does_not_show_in_the_shards(tmp_path, monkeypatch, bucket_bytes):
     mix = recipe(tmp_path, {"a": sentences(300)}, max_length=5, units_per_shard=1000)
     tokenloom.prepare(recipe=mix, output=tmp_path / "one")
-    monkeypatch.setattr(encode, "_BUCKET_BYTES", bucket_bytes)
+    monkeypatch.setattr("pipelines.engine.exchange.BUCKET_BYTES", bucket_bytes)
+    monkeypatch.setattr("pipelines.engine.exchange.MOST_SORTED", 5000)
     tokenloom.prepare(recipe=mix, output=tmp_path / "many")
-    one, many = ({k: v for k, v in shard_bytes(tmp_path / n).items() if "jsonl" in k} for n in ("one", "many"))
+    one, many = (shard_bytes(tmp_path / name) for name in ("one", "many"))
     assert one == many and len(one) > 5
 
 
@@ -114,7 +114,7 @@ def test_a_short_source_is_refused_repeated_or_taken_whole(tmp_path, cli):
     call = ["prepare", write_jsonl(tmp_path / "web.jsonl", texts), "--output", out, "--train-units", 240]
 
     refused = cli(*call)
-    assert refused.code == 1 and not out.exists()
+    assert refused.code == 1 and [path.name for path in out.iterdir()] == [".tokenloom-work"]
     assert all(
         part in refused.err for part in ("has 100 words", "140 short", "--max-epochs 2.4", "--on-short take-all")
     )

@@ -45,7 +45,7 @@ def is_over(process):
 
 @pytest.fixture
 def start(job, tmp_path):
-    """Starts the job, and gives its processes once it has written a file like `pattern`: driver, engine, workers."""
+    """Starts the job, and once it has written a file like `pattern`, gives its driver, supervisor, workers."""
     started = []
 
     def run(pattern):
@@ -92,12 +92,12 @@ def test_servers_listen_on_loopback_only(start):
     [
         (0, signal.SIGKILL, "*.spill", -9, ""),
         (0, signal.SIGINT, "*.ledger", 130, "Interrupted. Run the same command again to go on."),
-        (3, signal.SIGKILL, "*.segment", 1, "was killed by SIGKILL"),
-        pytest.param(1, signal.SIGKILL, "*.kept", 1, "runs the workers died", marks=pytest.mark.slow),
-        pytest.param(0, signal.SIGTERM, "*.mask", 130, "Interrupted", marks=pytest.mark.slow),
+        (3, signal.SIGKILL, "*.spool", 1, "was killed by SIGKILL"),
+        pytest.param(1, signal.SIGKILL, "*.rows", 1, "runs the workers died", marks=pytest.mark.slow),
+        pytest.param(0, signal.SIGTERM, "*.marks", 130, "Interrupted", marks=pytest.mark.slow),
         *(
             pytest.param(0, signal.SIGKILL, when, -9, "", marks=pytest.mark.slow)
-            for when in ("*.ledger", "*.kept", "*.segment", ".tokenloom-unfinished.json", "*.idx", "shard-*.record")
+            for when in ("*.ledger", "*.rows", "*.spool", ".tokenloom-unfinished.json", "*.idx", "shards-*/*.record")
         ),
     ],
 )
@@ -117,7 +117,7 @@ def test_a_signal_leaves_no_process_and_no_manifest_and_the_rerun_succeeds(
 
 
 def test_an_input_that_changes_during_the_run(start, job, tmp_path, cli):
-    driver, *_ = start("*.kept")
+    driver, *_ = start("*.rows")
     os.utime(job[1])
     error = driver.communicate(timeout=120)[1]
     assert driver.returncode == 1 and error.count("\n") == 1 and "web.jsonl changed during the run" in error

@@ -52,7 +52,7 @@ def stop_before_validation(monkeypatch):
     write_shard = write._write_shard
 
     def stopping(writing, task):
-        if task.shard.split == "validation":
+        if task.item[0].split == "validation":
             raise tokenloom.TokenloomError("stopped")
         return write_shard(writing, task)
 
@@ -72,7 +72,7 @@ def test_a_rerun_redoes_only_what_is_missing_or_damaged(job, interrupted, monkey
     (interrupted / "llmc/web_train_000001.bin").write_bytes(b"damaged meanwhile")
     untouched = (interrupted / "llmc/web_train_000000.bin").stat().st_ino
     monkeypatch.setattr(measure, "read_documents", lambda *_: pytest.fail("measured again"))
-    monkeypatch.setattr("pipelines.prepare.encode.read_documents", lambda *_: pytest.fail("encoded again"))
+    monkeypatch.setattr("pipelines.ledger.verdicts.read_documents", lambda *_: pytest.fail("encoded again"))
 
     counts = job()
     assert (counts.shards.total, counts.shards.reused) == (4, 2)

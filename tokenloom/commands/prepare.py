@@ -7,7 +7,16 @@ from pipelines.execution import Execution
 from pipelines.results import Forecast
 from tokenloom.api import PREPARE
 from tokenloom.flags import input_command
-from tokenloom.printing import describe_rows, print_counts, print_json, print_table, say, size, warn_of_rejected
+from tokenloom.printing import (
+    describe_epochs,
+    describe_rows,
+    print_counts,
+    print_json,
+    print_table,
+    say,
+    size,
+    warn_of_rejected,
+)
 
 if TYPE_CHECKING:
     from corpusio.folders.prepared import PreparedFolder
@@ -45,9 +54,10 @@ def print_prepared(folder: "PreparedFolder", counts: TokenCounts) -> None:
     say(describe_rows(counts.rows))
     for source in manifest.sources:
         if source.pieces_read < source.pieces:
-            say(f"{source.name}: read {source.pieces_read:,} of {source.pieces:,} pieces ({size(source.bytes_read)}).")
+            read = f"read {source.pieces_read:,} of {source.pieces:,} pieces ({size(source.bytes_read)})"
+            say(f"{source.name}: {read}. ~ marks an estimate over all of them.")
         for split, got in source.splits.items():
-            notes = [f"{got.epochs:g} epochs"] if split == "train" and got.asked else []
+            notes = [f"{describe_epochs(source)} epochs"] if split == "train" and got.asked else []
             notes += [f"{got.shortfall:,} {folder.layout.unit} short"] if got.shortfall else []
             notes += [f"{got.units_cut:,} {folder.layout.unit} in remainders dropped"] if got.units_cut else []
             left_out = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in got.dropped.items())

@@ -9,17 +9,11 @@ from corpusio.folders.prepared import PreparedFolder
 from pipelines.inspect.lookup import input_of
 from pipelines.inspect.sampling import document_lengths, first_examples, spread
 from pipelines.inspect.view import SplitView
-from tokenloom.printing import size
+from tokenloom.printing import describe_epochs, size
 from tokenloom.report import page
 from tokenloom.report.charts import Chart, Column, colours_of, histogram, stacked
 from tokenloom.report.page import Page, Preview, Snippet, Table
-
-_REASONS = {
-    "duplicate": "Exact duplicate",
-    "validation_copy": "Same text as a validation document",
-    "over_budget": "Not needed for the budget",
-    "too_short": "Too short to give an example",
-}
+from transforms.rules import describe
 
 
 def prepared_page(folder: PreparedFolder, shown_as: str, counts: TokenCounts) -> Page:
@@ -79,12 +73,13 @@ def _mix(manifest: Manifest, split: str, unit: str) -> Table:
     for shown in manifest.splits:
         for source in manifest.sources:
             if each := source.splits.get(shown):
-                available, epochs = (each.available, float(each.epochs)) if shown == "train" else (None, None)
+                available, epochs = (each.available, describe_epochs(source)) if shown == "train" else (None, None)
                 rows.append([source.name, shown, available, each.asked, each.got, each.shortfall, epochs])
     notes = [f"In {unit}. The bars show the {split} split."]
     notes += ["A source with no budget gives all that it has."] if any(row[3] is None for row in rows) else []
     notes += [
-        f"Only {source.pieces_read:,} of {source.name}'s {source.pieces:,} pieces had to be read, so it has more."
+        f"Only {source.pieces_read:,} of {source.name}'s {source.pieces:,} pieces had to be read, so it has more, "
+        "and its epochs are an estimate (~) over the whole of it."
         for source in manifest.sources
         if source.pieces_read < source.pieces
     ]
@@ -117,7 +112,7 @@ def _dropped(folder: PreparedFolder, unit: str) -> Table:
         rows += page.rows_left_out(source.name, source.rows)
         for split, each in source.splits.items():
             for reason, count in each.dropped.items():
-                rows.append([source.name, f"{_REASONS.get(reason, reason)} ({split})", "documents", count])
+                rows.append([source.name, f"{describe(reason)} ({split})", "documents", count])
             if each.units_cut:
                 rows.append([source.name, f"Remainders under the maximum length ({split})", unit, each.units_cut])
     rows += [["all", why, "tokens", lost] for each in folder.formats for why, lost in each.losses(folder).items()]

@@ -15,8 +15,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-_PACKAGES = ("tokenloom", "pipelines", "transforms", "tokenizer", "corpusio")
-_FILES = ("**/*.py", "templates/*")
+from pipelines.engine.scratch import HOME, source_files
 
 
 def _pinned() -> Iterator[Requirement]:
@@ -34,9 +33,8 @@ def _record(name: str, data: bytes) -> str:
 
 
 def build_wheel(folder: str) -> Path:
-    home, version = Path(__file__).parents[3], metadata.version("tokenloom")
-    paths = sorted({path for package in _PACKAGES for pattern in _FILES for path in (home / package).glob(pattern)})
-    files = {path.relative_to(home).as_posix(): path.read_bytes() for path in paths if path.is_file()}
+    version = metadata.version("tokenloom")
+    files = {path.relative_to(HOME).as_posix(): path.read_bytes() for path in source_files()}
     info = f"tokenloom-{version}.dist-info"
     described = {
         "METADATA": [

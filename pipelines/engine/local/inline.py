@@ -1,6 +1,7 @@
 """Beam's local runner inside this process: for one worker, or an input too small to repay more."""
 
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 from corpusio.errors import TokenloomError
@@ -30,7 +31,7 @@ def run(stage: Stage, on_advance: Callable[[int], None]) -> bytes:
             pipeline = _idle.pop()
         except IndexError:
             pipeline = LocalPipeline(stage.key, 1)
-        LOCAL_STAGES[pipeline.key] = stage, send
+        LOCAL_STAGES[pipeline.key] = stage, send, count().__next__
         try:
             pipeline.run()
         except Exception:

@@ -18,7 +18,7 @@ class LocalPipeline:
         self._options = PipelineOptions([], experiments=["beam_fn_api"], save_main_session=False)
         self._workers = workers
         pipeline = beam.Pipeline(FnApiRunner(), self._options)
-        build(pipeline, [Ticket(key)])
+        build(pipeline, [Ticket(key, workers=workers)])
         environment = SubprocessSDKEnvironment.from_command_string("") if workers > 1 else EmbeddedPythonEnvironment()
         self._graph: Any = pipeline.to_runner_api(default_environment=environment)
 

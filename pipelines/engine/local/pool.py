@@ -34,7 +34,7 @@ class Pool:
     """Starts at once and returns, so that Beam is imported while the driver plans."""
 
     def __init__(self, workers: int) -> None:
-        self._engine, theirs = Pipe()
+        self._supervisor, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         root = str(Path(__file__).parents[3])
         self._process = subprocess.Popen(
@@ -51,9 +51,9 @@ class Pool:
 
     def run(self, stage: Stage, on_advance: Callable[[int], None]) -> bytes:
         try:
-            self._engine.send(stage)
+            self._supervisor.send(stage)
             while True:
-                event, value = self._engine.recv()
+                event, value = self._supervisor.recv()
                 self._heard = True
                 if event == "advance":
                     on_advance(value)
@@ -72,8 +72,8 @@ class Pool:
             ) from None
 
     def close(self) -> None:
-        """The engine ends its workers when it finds the connection closed, however that comes about."""
-        self._engine.close()
+        """The supervisor ends its workers when it finds the connection closed, however that comes about."""
+        self._supervisor.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5 if self._heard else 0)
         if self._process.returncode != 0:

@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from multiprocessing import Pipe
+from multiprocessing import Pipe, get_context
 from multiprocessing.connection import Connection, wait
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -55,20 +55,25 @@ def _in_thread(action: Callable[[], None], send: Send) -> None:
     threading.Thread(target=guarded, daemon=True).start()
 
 
-def _be_worker(engine: Connection) -> NoReturn:
+def _be_worker(supervisor: Connection, turns: Any) -> NoReturn:
     from apache_beam.runners.worker.sdk_worker import SdkHarness
 
     from pipelines.engine.graph import LOCAL_STAGES
 
-    send = _sender(engine)
+    def next_turn() -> int:
+        with turns.get_lock():
+            turns.value += 1
+            return turns.value - 1
+
+    send = _sender(supervisor)
     notices = logging.Handler()
     notices.emit = lambda record: send("notice", (record.levelno, record.getMessage()))  # type: ignore[method-assign]
     logging.getLogger("tokenloom").addHandler(notices)
     logging.getLogger("tokenloom").setLevel(logging.INFO)
     try:
         while True:
-            stage, address, worker_id = engine.recv()
-            LOCAL_STAGES[_KEY] = stage, send
+            stage, address, worker_id = supervisor.recv()
+            LOCAL_STAGES[_KEY] = stage, send, next_turn
             _in_thread(SdkHarness(address, worker_id=worker_id).run, send)
     finally:
         os._exit(1)
@@ -95,7 +100,7 @@ def _run_on(pipeline: "LocalPipeline", workers: list[Connection], stage: Stage, 
     send("finished", None)
 
 
-def _supervise(driver: Connection, workers: dict[Connection, int]) -> None:
+def _supervise(driver: Connection, workers: dict[Connection, int], turns: Any) -> None:
     """Pass stages down and events up, until the driver hangs up."""
     from pipelines.engine.local.pipeline import LocalPipeline
 
@@ -106,6 +111,7 @@ def _supervise(driver: Connection, workers: dict[Connection, int]) -> None:
     while True:
         for connection in cast(list[Connection], wait([driver, *workers, runner])):
             if connection is driver:
+                turns.value = 0
                 _in_thread(partial(_run_on, pipeline, list(workers), driver.recv(), send), send)
                 continue
             try:
@@ -136,16 +142,17 @@ def main(descriptor: str, count: str) -> NoReturn:
     beam_import.import_beam_for_local_use()
     _listen_on_loopback_only()
     workers: dict[Connection, int] = {}
+    turns = get_context("fork").Value("q")  # how many of a stage's tasks have been taken
     for _ in range(int(count)):
         ours, theirs = Pipe()
         if (pid := os.fork()) == 0:
             for connection in (driver, ours, *workers):  # or their other ends would never find them closed
                 connection.close()
-            _be_worker(theirs)
+            _be_worker(theirs, turns)
         theirs.close()
         workers[ours] = pid
     with suppress(EOFError, OSError):
-        _supervise(driver, workers)
+        _supervise(driver, workers, turns)
     for pid in workers.values():
         os.kill(pid, signal.SIGKILL)
     for pid in workers.values():

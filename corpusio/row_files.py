@@ -1,0 +1,24 @@
+"""Scratch files of NumPy rows, such as ledgers. A file's name decides its content, so a process may keep it."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from corpusio import storage
+
+_BLOCK_BYTES = 16 << 20
+
+
+def read_blocks(url: str, dtype: np.dtype) -> Iterator[np.ndarray]:
+    with storage.open(url) as stream:
+        while block := stream.read(_BLOCK_BYTES - _BLOCK_BYTES % dtype.itemsize):
+            yield np.frombuffer(block, dtype)
+
+
+def _load(url: str, dtype: np.dtype) -> np.ndarray:
+    return np.frombuffer(storage.read(url), dtype)
+
+
+load_shared = lru_cache(maxsize=8)(_load)  # what every task needs
+load_own = lru_cache(maxsize=4)(_load)  # what the running task needs

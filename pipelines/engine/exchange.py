@@ -1,0 +1,108 @@
+"""An exchange: rows from many tasks meet in buckets, and each bucket is read in order.
+
+The number of buckets comes from an estimate, and differs between runners. So a bucket that turns out too large for
+memory is split again on disk, and nothing that a job writes may depend on where buckets or their parts end.
+"""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from corpusio.storage.local import explained
+from pipelines.engine.stage import Block, Stage, Task
+from transforms.hashing import grouped
+
+BUCKET_BYTES = 48 << 20
+MOST_SORTED = 64 << 20  # bytes, in memory
+_MOST_WAITING = 32 << 20  # bytes that a sender holds back, so that its blocks are few
+_FAN_OUT = 32
+
+
+def count_buckets(size: float) -> int:
+    """Enough that each fits in memory, and that every core has some."""
+    return max(1, math.ceil(size / min(BUCKET_BYTES, max(size / 16, 1 << 20))))
+
+
+def _joined(batches: Iterable[pa.RecordBatch], size: float) -> Iterator[pa.RecordBatch]:
+    """The batches, joined until each but the last has so many bytes."""
+    waiting, held = [], 0
+    for batch in filter(len, batches):
+        waiting.append(batch)
+        if (held := held + batch.nbytes) >= size:
+            waiting, held = [pa.concat_batches(waiting)], 0
+            yield waiting.pop()
+    if waiting:
+        waiting = [pa.concat_batches(waiting)]
+        yield waiting.pop()
+
+
+def _split(rows: pa.RecordBatch, numbers: np.ndarray) -> Iterator[tuple[int, np.ndarray, pa.RecordBatch]]:
+    return ((number, members, rows.take(members)) for number, members in grouped(numbers))
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """`send.work(job, task)` gives its result, and the batches that fill it in as they are taken.
+
+    `receive.work(job, name, parts)` gets a bucket as sorted batches, and gives a result with the `files` that it
+    wrote, whose paths start with `name`. Rows of one place are always in one part.
+    """
+
+    send: Stage
+    receive: Stage
+    schema: pa.Schema
+    order: tuple[str, ...]  # the columns to sort by
+    place: Callable[[pa.RecordBatch], np.ndarray]  # from 0 to 1 for each row, never falling along that order
+    size: float  # about how many bytes are sent
+    # The runner sets these.
+    buckets: int = 1
+    name: str = ""
+    disk: str | None = None  # a local folder with room
+
+    def scatter(self, task: Task) -> tuple[Any, Iterator[Block]]:
+        result, batches = self.send.work(self.send.job, task)
+        return result, (
+            (bucket, own.serialize().to_pybytes())
+            for rows in _joined(batches, _MOST_WAITING)
+            for bucket, _, own in _split(
+                rows, np.minimum(self.place(rows) * self.buckets, self.buckets - 1).astype(int)
+            )
+        )
+
+    def gather(self, bucket: int, blocks: Iterable[bytes]) -> Any:
+        """The blocks may come in any order."""
+        batches = (pa.ipc.read_record_batch(pa.py_buffer(block), self.schema) for block in blocks)
+        parts = self._sorted(batches, bucket / self.buckets, (bucket + 1) / self.buckets)
+        return self.receive.work(self.receive.job, f"{self.name}-{bucket}", parts)
+
+    def _sorted(self, batches: Iterable[pa.RecordBatch], low: float, high: float) -> Iterator[pa.RecordBatch]:
+        """`low` and `high` bound the rows' places."""
+        loads = _joined(batches, MOST_SORTED if low < high else math.inf)
+        rows, following = next(loads), next(loads, None)
+        if following is None:
+            rows = rows.sort_by([(name, "ascending") for name in self.order])
+            yield rows
+            return
+        with explained("write to", self.disk or tempfile.gettempdir()), ExitStack() as stack:
+            files: dict[int, tuple[Any, Any, list[float]]] = {}
+            while rows is not None:
+                places = self.place(rows)
+                for number, members, own in _split(rows, ((places - low) / (high - low) * _FAN_OUT).astype(int)):
+                    if number not in files:
+                        file = stack.enter_context(tempfile.TemporaryFile(dir=self.disk))
+                        files[number] = file, pa.ipc.new_stream(file, self.schema), []
+                    files[number][1].write_batch(own)
+                    files[number][2].extend([places[members].min(), places[members].max()])
+                rows, following = following, None
+                rows = rows or next(loads, None)
+            for _, (file, writer, bounds) in sorted(files.items()):
+                with file:
+                    writer.close()
+                    file.seek(0)
+                    yield from self._sorted(pa.ipc.open_stream(file), min(bounds), max(bounds))

@@ -1,0 +1,106 @@
+"""Sampling: as few of a feed's pieces as its budget allows. The seed and the pieces' contents alone decide which."""
+
+import logging
+import math
+from dataclasses import replace
+from itertools import accumulate, takewhile
+
+import numpy as np
+
+from corpusio import storage
+from corpusio.sources.records import Piece
+from pipelines.engine.runner import Runner
+from pipelines.engine.stage import Records, Stage, Task
+from pipelines.inputs import rough_size
+from pipelines.ledger.measure import Ledger, Measured, measure_piece
+from transforms.identity import piece_order
+
+MIN_PIECES = 64  # so that a small budget still draws from all over its source
+SAFE_MULTIPLE = 2
+# Guesses on the high side. They change how much is counted, never what is chosen.
+_BYTES_PER_UNIT = {"tokens": 5, "words": 10, "chars": 3, "bytes": 2, "documents": math.inf}
+_LEAST_COUNTED = 1 << 18  # bytes
+
+
+class Sample:
+    """A feed's: the shortest prefix of a seeded order of its pieces that holds twice what it must give."""
+
+    def __init__(self, ledger: Ledger, pieces: list[Task[Piece]], full: bool) -> None:
+        self.ledger, self._full = ledger, full
+        self._order = [pieces[number] for number in piece_order(len(pieces), ledger.seed, ledger.feed.source.name)]
+        self._wanted: int | None = 0
+        self._least = 0  # pieces
+        self._by_ledger: dict[str, dict[int, Measured]] = {}
+
+    @property
+    def measured(self) -> dict[int, Measured]:
+        """By piece."""
+        return self._by_ledger.setdefault(self.ledger.key, {})
+
+    @property
+    def pieces(self) -> list[Task[Piece]]:
+        """In input order. Until they are measured, this is only the next guess."""
+        return sorted(self._order[: max(self._least, self._length())], key=lambda task: task.number)
+
+    @property
+    def share(self) -> float:
+        """Of the feed's bytes."""
+        return (sum(task.size for task in self.pieces) or 1) / (sum(task.size for task in self._order) or 1)
+
+    def units(self, piece: int) -> int:
+        return self.measured[piece].units + self.ledger.markers * self.measured[piece].with_units
+
+    def totals(self) -> tuple[int, int, float]:
+        numbers = [task.number for task in self.pieces]
+        return sum(self.measured[n].documents for n in numbers), sum(map(self.units, numbers)), self.ledger.counted
+
+    def aim(self, budget: int | None, count_all: bool) -> None:
+        """Grow to serve a budget. Validation counts only its lowest texts, which spares encoding the rest."""
+        self._least, self._wanted = len(self.pieces), budget and SAFE_MULTIPLE * budget
+        counted, whole = 0.0, replace(self.ledger, counted=1.0)
+        if self._wanted:
+            size = sum(rough_size(task.item.slices) for task in self.pieces)
+            guess = max(self._wanted * _BYTES_PER_UNIT[whole.shaping.unit], _LEAST_COUNTED) / (size or 1)
+            is_there = guess < 1 and storage.is_folder(storage.join(whole.folder, whole.key))
+            counted = 1.0 if count_all or is_there else 2.0 ** math.ceil(math.log2(min(guess, 1)))
+        if self._wanted or len(self.pieces) > self._least:
+            self.ledger = replace(self.ledger, counted=counted)
+
+    def widen(self) -> bool:
+        """Ask for more, as duplicates or max_epochs left too little. False if there is no more."""
+        if self.ledger.counted < 1:
+            self.ledger = replace(self.ledger, counted=min(1.0, 8 * self.ledger.counted))
+            return True
+        more = len(self.pieces) < len(self._order)
+        self._wanted = self._wanted and 4 * self._wanted
+        return more
+
+    def unmeasured(self) -> list[Task[Piece]]:
+        if self._wanted and self.ledger.counted < 1 and len(self.pieces) > MIN_PIECES and not self._full:
+            self.widen()  # a part of the units can show that the fewest pieces will do, and nothing else
+        return [task for task in self.pieces if task.number not in self.measured]
+
+    def _length(self) -> int:
+        if self._wanted is None or (self._wanted and self._full):
+            return len(self._order)
+        if self._wanted == 0:
+            return 0
+        known = takewhile(self.measured.__contains__, (task.number for task in self._order))
+        totals = list(accumulate(map(self.units, known), initial=0))
+        if totals[-1] >= self._wanted:
+            return max(MIN_PIECES, int(np.searchsorted(totals, self._wanted)))
+        if len(totals) <= MIN_PIECES:
+            return MIN_PIECES
+        return math.ceil((len(totals) - 1) * (1.1 * self._wanted / totals[-1] if totals[-1] else 4))
+
+
+def measure(runner: Runner, samples: list[Sample], feeds: list[int]) -> None:
+    """Measure what some feeds' samples need."""
+    while tasks := [task for feed in feeds for task in samples[feed].unmeasured()]:
+        ledgers = [sample.ledger for sample in samples]
+        records = Records(ledgers[0].folder, ledgers[0].folder, [ledger.key for ledger in ledgers])
+        results = runner.map(Stage("Measuring", measure_piece, Measured, ledgers, tasks, records=records))
+        for task, result in zip(tasks, results, strict=True):
+            samples[task.group].measured[task.number] = result
+        if runner.reused:
+            logging.getLogger("tokenloom").info(f"Reusing the ledgers of {runner.reused:,} of {len(tasks):,} pieces.")

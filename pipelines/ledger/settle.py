@@ -1,0 +1,182 @@
+"""Running the rules: each is settled over the ledgers, as those before it judge them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from corpusio import storage
+from corpusio.columns import HASH
+from corpusio.folders.prepared import PreparedFolder
+from corpusio.row_files import read_blocks
+from corpusio.settings import PrepareSettings
+from corpusio.storage import Written
+from pipelines.engine.records import intact
+from pipelines.engine.runner import Runner
+from pipelines.engine.scratch import step_key
+from pipelines.engine.stage import Stage, Task
+from pipelines.inputs import Input
+from pipelines.ledger.measure import Ledger
+from pipelines.ledger.regroup import regroup, send_back
+from pipelines.ledger.sample import Sample, measure
+from pipelines.ledger.verdicts import Judge
+from transforms.examples import Shaping
+from transforms.feeds import Feed
+from transforms.rules import RULES
+from transforms.rules.base import Marks, Regrouping, Rule, Verdicts
+from transforms.rules.validation import Validation
+
+ByFeed = dict[int, bytes]
+
+
+def _sum(parts: Iterable[bytes]) -> bytes:
+    return np.sum([np.frombuffer(part, np.int64) for part in parts], axis=0).tobytes()
+
+
+def _collect(job: tuple[Judge, Callable[[Verdicts], np.ndarray], bool], task: Task) -> ByFeed:
+    judge, work, add = job
+    parts = [work(verdicts).tobytes() for verdicts in judge.verdicts(task)]
+    return {task.group: (_sum if add else b"".join)(parts)} if parts else {}
+
+
+def _add(_: Any, ours: ByFeed, theirs: ByFeed) -> ByFeed:
+    for feed, data in theirs.items():
+        ours[feed] = _sum([ours[feed], data]) if feed in ours else data
+    return ours
+
+
+class JobLedgers:
+    """transforms.rules.base.Ledgers, on a runner. What it finds goes in the ledgers' own folder."""
+
+    def __init__(
+        self, runner: Runner, settings: PrepareSettings, samples: list[Sample], kept: PreparedFolder | None
+    ) -> None:
+        self._runner, self.settings, self.samples, self._kept = runner, settings, samples, kept
+        self.feeds, self._folder = [sample.ledger.feed for sample in samples], samples[0].ledger.folder
+        self.kept_split = kept.manifest.splits[0] if kept else None
+        self.rules: list[Rule] = []  # those settled so far
+        self._widened = False
+
+    @property
+    def judge(self) -> Judge:
+        return Judge([s.ledger for s in self.samples], list(self.rules), [frozenset(s.measured) for s in self.samples])
+
+    def key(self, name: str, feeds: Iterable[int], *settings: object) -> str:
+        """Of a step that reads some feeds' verdicts."""
+        samples = [(feed, self.samples[feed]) for feed in feeds]
+        ledgers = [
+            (feed, s.ledger.key, s.ledger.first_piece, s.ledger.markers, s.ledger.feed.validation)
+            for feed, s in samples
+        ]
+        return step_key(name, ledgers, [[task.number for task in s.pieces] for _, s in samples], self.rules, settings)
+
+    def settle(self, rules: list[Rule], settled: Rule | None = None) -> None:
+        """Until no rule asks for more of a feed. One of them may be `settled` for good."""
+        self._widened = True
+        while self._widened:
+            self.rules, self._widened = [], False
+            for number, rule in enumerate(rules):
+                self._use_columns([*self.rules, *rules[number:]])
+                self.rules.append(rule if rule is settled else rule.settle(self))
+            self._use_columns(self.rules)
+
+    def _use_columns(self, rules: list[Rule]) -> None:
+        measuring = tuple(rule.measuring() for rule in rules if rule.columns)
+        for sample in self.samples:
+            if sample.ledger.rules != measuring:
+                sample.ledger = replace(sample.ledger, rules=measuring)
+
+    def _tasks(self, feeds: list[int]) -> list[Task]:
+        measure(self._runner, self.samples, feeds)
+        return [
+            Task(feed, task.number, self.samples[feed].measured[task.number].files[0].size, None)
+            for feed in feeds
+            for task in self.samples[feed].pieces
+        ]
+
+    def kept_hashes(self) -> np.ndarray:
+        assert self._kept is not None
+        return np.unique(np.concatenate([np.empty(0, HASH), *map(self._kept.hashes, self._kept.manifest.shards)]))
+
+    def totals(self, feeds: list[int]) -> dict[int, tuple[int, int, float]]:
+        measure(self._runner, self.samples, feeds)
+        return {feed: self.samples[feed].totals() for feed in feeds}
+
+    def widen(self, feeds: Iterable[int]) -> bool:
+        self._widened |= any([self.samples[feed].widen() for feed in feeds])  # noqa: C419 - each must be asked
+        return self._widened
+
+    def collect(
+        self, label: str, feeds: list[int], work: Callable[[Verdicts], np.ndarray], dtype: np.dtype, add: bool = False
+    ) -> dict[int, np.ndarray]:
+        tasks, found = self._tasks(feeds), {feed: bytearray() for feed in feeds}
+        stage = Stage(label, _collect, ByFeed, (self.judge, work, add), tasks, _add if add else None, light=True)
+        for result in self._runner.map(stage):
+            for feed, data in result.items():
+                found[feed] += data
+        return {feed: np.frombuffer(data, dtype) for feed, data in found.items()}
+
+    def _regroup(self, how: Regrouping) -> tuple[str, list[Written]]:
+        tasks, rows = self._tasks(how.feeds), sum(documents for documents, *_ in self.totals(how.feeds).values())
+        shards = self._kept.manifest.shards if self._kept and how.send_indexed else []
+        for number, shard in enumerate(shards):
+            tasks.append(Task(len(self.feeds), number, shard.files[-1].size, (self._kept and self._kept.url, shard)))
+            rows += shard.examples
+        folder = storage.join(self._folder, self.key("verdicts", how.feeds, how, [s.files for s in shards]))
+        return folder, regroup(self._runner, how, self.judge, tasks, rows, folder)
+
+    def regroup(self, how: Regrouping) -> Iterator[np.ndarray]:
+        folder, files = self._regroup(how)
+        return (rows for file in files for rows in read_blocks(storage.join(folder, file.path), how.received))
+
+    def mark(self, how: Regrouping) -> Marks:
+        pieces = 1 + max((s.ledger.first_piece + task.number for s in self.samples for task in s.pieces), default=0)
+        return send_back(self._runner, how, *self._regroup(how), pieces)
+
+    def share(self, rows: np.ndarray) -> str:
+        data = rows.view(np.uint8).data
+        file = Written(f"shared/{(checksum := xxhash.xxh3_128_hexdigest(data))}.rows", data.nbytes, checksum)
+        if not intact(self._folder, [file]):  # another job may be reading it
+            storage.write(self._folder, file.path, data)
+        return storage.join(self._folder, file.path)
+
+
+def open_ledgers(
+    runner: Runner,
+    settings: PrepareSettings,
+    feeds: list[Feed],
+    inputs: list[Input],
+    shaping: Shaping,
+    folder: str,
+    kept: PreparedFolder | None,
+) -> JobLedgers:
+    """Nothing is measured yet."""
+    samples, first = [], 0
+    for number, (feed, each) in enumerate(zip(feeds, inputs, strict=True)):
+        ledger = Ledger(folder, feed, each.key, first, shaping, settings.seed)
+        samples.append(Sample(ledger, each.tasks(number), settings.sample == "full"))
+        first += len(each.pieces)
+    return JobLedgers(runner, settings, samples, kept)
+
+
+def settle_rules(ledgers: JobLedgers) -> list[set[int]]:
+    """Validation comes first, from a sample that its own budget decides. Only then does the sample grow for training.
+
+    Gives the pieces of each feed that validation was chosen from.
+    """
+    rules = [rule for kind in RULES if (rule := kind.of(ledgers.settings)) is not None]
+    trains, validation = ledgers.settings.only != "validation", None
+    if early := next((n + 1 for n, rule in enumerate(rules) if isinstance(rule, Validation)), 0):
+        same_ledger = trains and not any(rule.columns for rule in rules[early:])
+        for sample, feed in zip(ledgers.samples, ledgers.feeds, strict=True):
+            sample.aim(feed.validation, count_all=same_ledger and bool(feed.train))
+        ledgers.settle(rules[:early])
+        rules[early - 1] = validation = ledgers.rules[-1]
+    drawn_from = [{task.number for task in sample.pieces} for sample in ledgers.samples]
+    if trains:
+        for sample, feed in zip(ledgers.samples, ledgers.feeds, strict=True):
+            sample.aim(feed.train and feed.train + (feed.validation or 0), count_all=True)
+        ledgers.settle(rules, validation)
+    return drawn_from

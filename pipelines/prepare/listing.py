@@ -1,0 +1,34 @@
+"""Listing a prepare job's feeds."""
+
+from dataclasses import replace
+
+from corpusio.folders.prepared import PreparedFolder
+from corpusio.settings import MixSource, PrepareSettings
+from pipelines.inputs import Input
+from transforms.feeds import Feed, make_feeds
+
+_NOT_READING = ("name", "path", "dataset", "split", "language", "max_document_size")
+
+
+def list_feeds(settings: PrepareSettings, exclude: tuple[str, ...]) -> tuple[list[Feed], list[Input]]:
+    """A source's own validation files are none of its training files, even where its path takes them in."""
+    feeds = make_feeds(settings)
+    own = {feed.source_number: _own_validation(feed.source, exclude) for feed in feeds if feed.own_validation}
+    taken = {number: each.listing.files for number, each in own.items()}
+    inputs = [
+        own[number] if feed.own_validation else Input.of(feed.source, exclude, without=taken.get(number, ()))
+        for feed in feeds
+        for number in [feed.source_number]
+    ]
+    return [replace(feed, source=each.source) for feed, each in zip(feeds, inputs, strict=True)], inputs  # type: ignore[arg-type]
+
+
+def _own_validation(source: MixSource, exclude: tuple[str, ...]) -> Input:
+    """A prepared folder's rows are finished documents, so the options for reading the source do not apply to them."""
+    listed = Input.of(source, exclude, split="validation")
+    found = [PreparedFolder.holding(file.entry.url) for file in listed.listing.files]
+    if not all(found):
+        return listed
+    with_ids = source.id_field and all(s.id_field for each in found if each for s in each[0].settings.sources)
+    kept = {name: getattr(source, name) for name in (*_NOT_READING, "validation_path", "validation_split")}
+    return Input.of(MixSource(id_field="id" if with_ids else None, **kept), exclude, split="validation")

@@ -1,0 +1,83 @@
+"""What a prepare job reads, and how much it asks of each."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from msgspec.structs import replace
+
+from corpusio.errors import UsageError
+from corpusio.settings import MixSource, PrepareSettings
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A source, or its own validation data."""
+
+    source: MixSource
+    source_number: int  # in the recipe
+    train: int | None  # budgets; None is everything
+    validation: int | None
+
+    @property
+    def own_validation(self) -> bool:
+        return bool(self.source.validation_path or self.source.validation_split)
+
+    def allowed(self, available: int) -> int:
+        """The most that it may give to training."""
+        return int(available * Fraction(str(self.source.max_epochs)))
+
+
+def share_out(total: int, weights: list[float]) -> list[int]:
+    """Whole shares in proportion to the weights that add up to the total, by largest remainder."""
+    exact = [Fraction(str(weight)) for weight in weights]
+    ideal = [total * weight / sum(exact) for weight in exact]
+    shares = [int(share) for share in ideal]
+    for number in sorted(range(len(shares)), key=lambda n: shares[n] - ideal[n])[: total - sum(shares)]:
+        shares[number] += 1
+    return shares
+
+
+def training_budgets(settings: PrepareSettings) -> list[int | None]:
+    """A source's own budget comes out of the total, and the others share the rest by weight."""
+    budgets = [source.train_units for source in settings.sources]
+    for source in settings.sources:
+        if source.weight is not None and source.train_units is not None:
+            raise UsageError(f"Source {source.name} has both a weight and train_units. Keep one of them.")
+        if source.weight is not None and settings.train_units is None:
+            raise UsageError(f"Source {source.name} has a weight, but there is no total to share. Set train_units.")
+    if settings.train_units is None:
+        return budgets
+    sharing = [number for number, budget in enumerate(budgets) if budget is None]
+    rest = settings.train_units - sum(filter(None, budgets))
+    if rest < 0 or (rest and not sharing):
+        raise UsageError(
+            f"The sources' own train_units add up to {settings.train_units - rest:,}, but the total is "
+            f"{settings.train_units:,}. Change one or the other, or leave the total out."
+        )
+    weights = [settings.sources[number].weight or 1 for number in sharing]
+    for number, share in zip(sharing, share_out(rest, weights), strict=True):
+        budgets[number] = share
+    return budgets
+
+
+def make_feeds(settings: PrepareSettings) -> list[Feed]:
+    feeds = []
+    for number, (source, budget) in enumerate(zip(settings.sources, training_budgets(settings), strict=True)):
+        if source.validation_path and source.validation_split:
+            raise UsageError(f"Source {source.name} has both validation_path and validation_split. Keep one of them.")
+        if source.max_epochs != 1 and budget is None:
+            raise UsageError(
+                f"max_epochs lets {source.name} repeat to meet a budget, but it has none. Set train_units."
+            )
+        own = None
+        if source.validation_path:
+            own = replace(source, path=source.validation_path, dataset=None, config=None, split=None, revision=None)
+        elif source.validation_split:
+            own = replace(source, split=source.validation_split)
+        held_out = 0 if own else source.validation_units or 0
+        feeds.append(Feed(replace(source, validation_path=(), validation_split=None), number, budget, held_out))
+        if own:
+            feeds.append(Feed(replace(own, limit=None), number, 0, source.validation_units))
+    if settings.only == "validation" and all(feed.validation == 0 for feed in feeds):
+        raise UsageError("--only validation has nothing to write. Set --validation-units.")
+    return feeds

@@ -1,0 +1,59 @@
+"""Hashes, and seeded orders that need no coordination: a thing's place follows from hashing who it is."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import xxhash
+
+from corpusio.columns import HASH
+
+
+def salt(*parts: object) -> int:
+    """64 bits from a seed, a purpose and names. Different purposes give independent orders."""
+    return xxhash.xxh3_64_intdigest(msgspec.json.encode(parts))
+
+
+def mixed(numbers: np.ndarray, salted: int) -> np.ndarray:
+    """A pseudo-random 64-bit key for each number, by SplitMix64. Different numbers never tie."""
+    keys = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salted)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
+    return keys ^ (keys >> np.uint64(31))
+
+
+def buckets(keys: np.ndarray, count: int) -> np.ndarray:
+    """Cut the keys into `count` even ranges, in order, so that sorting each range sorts them all."""
+    return (((keys >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)).astype(np.int64)
+
+
+def hash_texts(texts: list[str]) -> np.ndarray:
+    return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, map(str.encode, texts))), HASH)
+
+
+def hash_numbers(hashes: np.ndarray) -> np.ndarray:
+    """The first 64 bits of each hash."""
+    return np.ascontiguousarray(hashes).view(">u8")[::2].astype(np.uint64)
+
+
+def contains(sorted_values: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if not len(sorted_values):
+        return np.zeros(len(values), bool)
+    return sorted_values.take(np.searchsorted(sorted_values, values), mode="clip") == values
+
+
+def grouped(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct key, ascending, with the places where it stands, in order."""
+    order = np.argsort(keys, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
+        yield int(keys[members[0]]), members
+
+
+def first_copies(hashes: np.ndarray) -> np.ndarray:
+    """The places, ascending, at which each hash first stands."""
+    halves = np.ascontiguousarray(hashes).view("<u8").reshape(-1, 2)
+    order = np.argsort(halves[:, 0], kind="stable")
+    changes = halves[order[1:]] != halves[order[:-1]]
+    if (changes[:, 1] & ~changes[:, 0]).any():  # two hashes share their first half, so their copies may lie apart
+        return np.sort(np.unique(hashes, return_index=True)[1])
+    return np.sort(np.concatenate([order[:1], order[1:][changes[:, 0]]]))

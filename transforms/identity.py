@@ -1,0 +1,35 @@
+"""What a seed picks. This is stored format: no later release may change a result of these functions.
+
+An identity rests on how a source is cut into slices, so the sizes in corpusio.sources.pieces and each reader's
+`most_parts` are stored format too.
+"""
+
+import numpy as np
+
+from corpusio.sources.records import Slice
+from transforms.hashing import hash_numbers, mixed, salt
+
+
+def identities(source: str, own_validation: bool, part: Slice, positions: np.ndarray) -> np.ndarray:
+    """Of the documents at some positions among a slice's, from 0. No URL, store, filter or rule has a say in it."""
+    return mixed(positions, salt(source, own_validation, part.ordinal, part.part))
+
+
+def ranks(identities: np.ndarray, seed: int) -> np.ndarray:
+    """A training budget takes the lowest."""
+    return mixed(identities, salt(seed, "select"))
+
+
+def shuffle_keys(identities: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+    """Independent of the ranks, or a source that gives all it has would spread wider than one that gives little."""
+    return mixed(identities, salt(seed, "shuffle", epoch))
+
+
+def validation_keys(hashes: np.ndarray, seed: int, source: str) -> np.ndarray:
+    """Validation takes the lowest. They follow from the text, so that copies stand side by side."""
+    return mixed(hash_numbers(hashes), salt(seed, "validation", source))
+
+
+def piece_order(pieces: int, seed: int, source: str) -> list[int]:
+    """A sample is a prefix of this."""
+    return sorted(range(pieces), key=lambda number: salt(seed, "pieces", source, number))

@@ -1,0 +1,23 @@
+"""The rules that give documents their verdicts. A new one is a module here and a line in this table."""
+
+from transforms.rules.base import Rule
+from transforms.rules.budget import Budget
+from transforms.rules.dedup import Dedup
+from transforms.rules.seen import Seen
+from transforms.rules.validation import Validation
+
+# They run in this order, and the first reason stands. Those down to Validation decide what it may choose from.
+RULES: list[type[Rule]] = [
+    Seen,
+    Validation,
+    Dedup,
+    Budget,
+]
+
+TOO_SHORT = "too_short"  # encoding finds this one
+
+
+def describe(reason: str) -> str:
+    """In a few words, for a table. A later release's reason stands for itself."""
+    known = {name: words for rule in RULES for name, words in rule.reasons.items()}
+    return (known | {TOO_SHORT: "Too short to give an example"}).get(reason, reason)

@@ -1,0 +1,43 @@
+"""--dedup: of the copies of a text, keep the first in the order of the sources."""
+
+from typing import Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from corpusio.columns import row_type
+from corpusio.settings import PrepareSettings
+from transforms.hashing import first_copies, hash_numbers
+from transforms.rules.base import MARK, PLACE, TRAIN, VALIDATION, Ledgers, Marks, Regrouping, Rule, Verdicts
+from transforms.rules.validation import VALIDATION_COPY
+
+_COPY = row_type("hash", key="<u8", held_out=bool, **PLACE)
+
+
+def _firsts(copies: np.ndarray) -> np.ndarray:
+    """A copy in validation counts as the first, wherever it stands."""
+    copies = np.concatenate([copies[copies["held_out"]], copies[~copies["held_out"]]])
+    return copies[first_copies(copies["hash"])]
+
+
+def _send(verdicts: Verdicts) -> np.ndarray:
+    numbers = verdicts.having(TRAIN, VALIDATION, VALIDATION_COPY).nonzero()[0]
+    keys, held_out = hash_numbers(verdicts.rows["hash"][numbers]), verdicts.having(VALIDATION)[numbers]
+    return _firsts(verdicts.to_send(numbers, _COPY, key=keys, held_out=held_out))  # or one text could flood a bucket
+
+
+class Dedup(Rule, frozen=True):
+    reasons = {"duplicate": "Exact duplicate"}
+
+    firsts: Marks = Marks()
+
+    @classmethod
+    def of(cls, settings: PrepareSettings) -> Self | None:
+        return cls() if settings.dedup else None
+
+    def settle(self, ledgers: Ledgers) -> Self:
+        feeds = [number for number, feed in enumerate(ledgers.feeds) if not feed.own_validation]
+        return replace(self, firsts=ledgers.mark(Regrouping("Finding duplicates", feeds, _send, _COPY, _firsts, MARK)))
+
+    def judge(self, verdicts: Verdicts) -> None:
+        verdicts.give("duplicate", ~self.firsts.of(verdicts)[0], instead_of=(TRAIN, VALIDATION_COPY))

@@ -1,0 +1,116 @@
+"""Validation: a source's lowest texts by validation key, one copy of each. No other copy may be trained on."""
+
+from functools import partial
+from typing import Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from corpusio.columns import HASH, row_type
+from corpusio.row_files import load_shared
+from corpusio.settings import PrepareSettings
+from transforms.hashing import contains, grouped
+from transforms.identity import ranks, validation_keys
+from transforms.rules.base import TRAIN, VALIDATION, Cut, Ledgers, Regrouping, Rule, TooSmall, Verdicts, reach
+
+VALIDATION_COPY, OVER_BUDGET = "validation_copy", "over_budget"
+_RANK = np.dtype("<u8")
+_CANDIDATE = row_type("hash", "units", key="<u8", rank=_RANK, feed="<i4", original=HASH)
+_SPARE_DOCUMENTS = 100  # so that a small budget is seldom missed by chance
+
+
+def _distinct(candidates: np.ndarray) -> np.ndarray:
+    """Sorted by key, with the lowest-ranked copy of each text."""
+    order = np.argsort(candidates["key"])
+    if np.diff(candidates["key"][order]).all():
+        return candidates[order]
+    rows = candidates[np.lexsort([candidates[name] for name in ("rank", "feed", "key")])]
+    texts = rows[["feed", "hash"]]
+    # Without a budget no units are counted and every copy is taken, so the original of each must be barred.
+    return rows[np.append(True, texts[1:] != texts[:-1]) | ((rows["units"] == 0) & (rows["original"] != rows["hash"]))]
+
+
+def _candidates(seed: int, shares: dict[int, float], verdicts: Verdicts) -> np.ndarray:
+    rows, feed = verdicts.rows, verdicts.feed
+    keys = validation_keys(rows["hash"], seed, feed.source.name)
+    wanted = verdicts.having(TRAIN) & (keys / 2**64 <= shares[verdicts.feed_number])
+    numbers = (wanted if feed.validation is None else wanted & (rows["units"] > 0)).nonzero()[0]
+    order = ranks(rows["identity"][numbers], seed)
+    columns = {"key": keys[numbers], "rank": order, "original": verdicts.originals[numbers]}
+    return _distinct(verdicts.to_send(numbers, _CANDIDATE, feed=verdicts.feed_number, **columns))
+
+
+class Validation(Rule, frozen=True):
+    reasons = {VALIDATION_COPY: "Same text as a validation document"}
+
+    seed: int
+    chosen: str = ""  # where the ranks of its documents are, sorted
+    barred: str = ""  # and the hashes that training must not have
+    cuts: dict[int, Cut] = {}  # by feed
+    short: dict[int, int] = {}  # what feeds have that have too little
+
+    @classmethod
+    def of(cls, settings: PrepareSettings) -> Self | None:
+        wanted = any(s.validation_units or s.validation_path or s.validation_split for s in settings.sources)
+        return cls(settings.seed) if wanted else None
+
+    def settle(self, ledgers: Ledgers) -> Self:
+        """Only the lowest keys are looked at: as many as should do, and more if they do not."""
+        budgets = {number: feed.validation for number, feed in enumerate(ledgers.feeds) if feed.validation != 0}
+        shares, counted = dict.fromkeys(budgets, 1.0), {}
+        for number, (documents, units, counted[number]) in ledgers.totals(list(budgets)).items():
+            if (budget := budgets[number]) and units:
+                shares[number] = 1.25 * counted[number] * budget / units + _SPARE_DOCUMENTS / documents
+        while True:
+            settled = self._choose(ledgers, budgets, shares)
+            if not (narrow := [number for number in settled.short if shares[number] < counted[number]]):
+                break
+            shares |= {number: 4 * shares[number] for number in narrow}
+        if settled.short and not ledgers.widen(settled.short) and ledgers.settings.on_short == "fail":
+            raise TooSmall("\n".join(_shortfall(ledgers, *each) for each in settled.short.items()))
+        return settled
+
+    def _choose(self, ledgers: Ledgers, budgets: dict[int, int | None], shares: dict[int, float]) -> Self:
+        kept = ledgers.kept_hashes() if ledgers.kept_split == VALIDATION else None
+        taken, cuts = dict.fromkeys(budgets, 0), {}
+        chosen, barred = [np.empty(0, _RANK)], [np.empty(0, HASH) if kept is None else kept]
+        send = partial(_candidates, self.seed, shares)
+        for part in ledgers.regroup(
+            Regrouping("Choosing validation", list(budgets), send, _CANDIDATE, _distinct, _CANDIDATE)
+        ):
+            for number, members in grouped(part["feed"]):
+                if number in cuts:
+                    continue
+                rows, budget, before = part[members], budgets[number], taken[number]
+                taken[number] += int(rows["units"].sum())
+                if budget and taken[number] >= budget:
+                    last, units = reach(rows["units"], budget - before)
+                    rows, cuts[number] = rows[: last + 1], Cut(int(rows["rank"][last]), units)
+                if kept is not None and not ledgers.feeds[number].own_validation:  # the folder's choice stands
+                    rows = rows[contains(kept, rows["hash"])]
+                chosen.append(rows["rank"].copy())
+                barred += [rows["hash"].copy(), rows["original"][rows["original"] != rows["hash"]]]
+        short = {number: taken[number] for number, budget in budgets.items() if budget and number not in cuts}
+        ranks_url, hashes_url = (ledgers.share(np.sort(np.concatenate(each))) for each in (chosen, barred))
+        return replace(self, chosen=ranks_url, barred=hashes_url, cuts=dict(sorted(cuts.items())), short=short)
+
+    def has(self, split: str, feed: int) -> int | None:
+        return self.short.get(feed) if split == VALIDATION else None
+
+    def judge(self, verdicts: Verdicts) -> None:
+        feed, order = verdicts.feed, ranks(verdicts.rows["identity"], self.seed)
+        barred = contains(load_shared(self.barred, HASH), verdicts.rows["hash"])
+        verdicts.give(VALIDATION, feed.validation is None or barred & contains(load_shared(self.chosen, _RANK), order))
+        verdicts.give(*((OVER_BUDGET, True) if feed.own_validation else (VALIDATION_COPY, barred)))
+        if cut := self.cuts.get(verdicts.feed_number):
+            verdicts.cap(verdicts.having(VALIDATION) & (order == cut.rank), cut.units)
+
+
+def _shortfall(ledgers: Ledgers, number: int, has: int) -> str:
+    feed = ledgers.feeds[number]
+    assert feed.validation is not None
+    return (
+        f"{feed.source.name} has {has:,} {ledgers.settings.unit} of distinct text for validation, "
+        f"{feed.validation - has:,} short of the {feed.validation:,} asked. "
+        "Lower --validation-units, or use --on-short take-all."
+    )
