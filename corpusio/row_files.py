@@ -1,7 +1,8 @@
 """Scratch files of NumPy rows, such as ledgers. A file's name decides its content, so a process may keep it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,8 @@ def read_blocks(url: str, dtype: np.dtype) -> Iterator[np.ndarray]:
             yield np.frombuffer(block, dtype)
 
 
-def _load(url: str, dtype: np.dtype) -> np.ndarray:
-    return np.frombuffer(storage.read(url), dtype)
+def _load(url: str, dtype: np.dtype, make: Callable[[np.ndarray], Any] = np.asarray) -> Any:
+    return make(np.frombuffer(storage.read(url), dtype))
 
 
 load_shared = lru_cache(maxsize=8)(_load)  # what every task needs

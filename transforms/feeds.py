@@ -30,7 +30,8 @@ class Feed:
 def share_out(total: int, weights: list[float]) -> list[int]:
     """Whole shares in proportion to the weights that add up to the total, by largest remainder."""
     exact = [Fraction(str(weight)) for weight in weights]
-    ideal = [total * weight / sum(exact) for weight in exact]
+    each = total / sum(exact) if exact else Fraction(0)
+    ideal = [each * weight for weight in exact]
     shares = [int(share) for share in ideal]
     for number in sorted(range(len(shares)), key=lambda n: shares[n] - ideal[n])[: total - sum(shares)]:
         shares[number] += 1

@@ -36,10 +36,31 @@ def hash_numbers(hashes: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(hashes).view(">u8")[::2].astype(np.uint64)
 
 
-def contains(sorted_values: np.ndarray, values: np.ndarray) -> np.ndarray:
-    if not len(sorted_values):
-        return np.zeros(len(values), bool)
-    return sorted_values.take(np.searchsorted(sorted_values, values), mode="clip") == values
+def _search(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """In a large array, sorted values are found several times as fast, since they stay near what is cached."""
+    order, places = np.argsort(values), np.empty(len(values), np.int64)
+    places[order] = np.searchsorted(ordered, values[order])
+    return np.minimum(places, len(ordered) - 1)
+
+
+def contains(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return ordered[_search(ordered, values)] == values if len(ordered) else np.zeros(len(values), bool)
+
+
+class HashSet:
+    """Sorted hashes. They are searched by their first halves, which compare far faster than 16 bytes do."""
+
+    def __init__(self, ordered: np.ndarray) -> None:
+        self._hashes, self._halves = ordered, hash_numbers(ordered)
+
+    def contains(self, hashes: np.ndarray) -> np.ndarray:
+        if not len(self._hashes):
+            return np.zeros(len(hashes), bool)
+        places = _search(self._halves, halves := hash_numbers(hashes))
+        found = self._hashes[places] == hashes
+        doubtful = ~found & (self._halves[places] == halves)
+        found[doubtful] = contains(self._hashes, hashes[doubtful])
+        return found
 
 
 def grouped(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

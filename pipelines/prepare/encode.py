@@ -91,8 +91,7 @@ def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[
 
     def batches(documents: Documents, verdicts: Verdicts, split: str) -> Iterator[StreamRows]:
         for epochs, chosen, caps in _epochs(verdicts, split, shaping):
-            whole = len(chosen) == len(documents.texts)
-            examples = make_examples(documents.texts if whole else [documents.texts[n] for n in chosen], shaping, caps)
+            examples = make_examples([documents.texts[n] for n in chosen.tolist()], shaping, caps)
             columns = _columns(documents, rows := chosen[examples.document], examples, shaping)
             columns["slice"] = documents.slices[rows] + job.first_slices[task.group][task.number]
             if 0 in epochs:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.folders.counts import TokenCounts
-from corpusio.folders.manifest import Manifest
+from corpusio.folders.manifest import Manifest, SourceRecord
 from corpusio.folders.prepared import PreparedFolder
 from pipelines.inspect.lookup import input_of
 from pipelines.inspect.sampling import document_lengths, first_examples, spread
@@ -68,12 +68,17 @@ def prepared_page(folder: PreparedFolder, shown_as: str, counts: TokenCounts) ->
     )
 
 
+def _epochs(source: SourceRecord) -> str | float:
+    described = describe_epochs(source)
+    return described if described.startswith("~") else float(described)
+
+
 def _mix(manifest: Manifest, split: str, unit: str) -> Table:
     rows: list[list[str | int | float | None]] = []
     for shown in manifest.splits:
         for source in manifest.sources:
             if each := source.splits.get(shown):
-                available, epochs = (each.available, describe_epochs(source)) if shown == "train" else (None, None)
+                available, epochs = (each.available, _epochs(source)) if shown == "train" else (None, None)
                 rows.append([source.name, shown, available, each.asked, each.got, each.shortfall, epochs])
     notes = [f"In {unit}. The bars show the {split} split."]
     notes += ["A source with no budget gives all that it has."] if any(row[3] is None for row in rows) else []

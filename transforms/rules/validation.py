@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from corpusio.columns import HASH, row_type
 from corpusio.row_files import load_shared
 from corpusio.settings import PrepareSettings
-from transforms.hashing import contains, grouped
+from transforms.hashing import HashSet, contains, grouped
 from transforms.identity import ranks, validation_keys
 from transforms.rules.base import TRAIN, VALIDATION, Cut, Ledgers, Regrouping, Rule, TooSmall, Verdicts, reach
 
@@ -99,8 +99,10 @@ class Validation(Rule, frozen=True):
 
     def judge(self, verdicts: Verdicts) -> None:
         feed, order = verdicts.feed, ranks(verdicts.rows["identity"], self.seed)
-        barred = contains(load_shared(self.barred, HASH), verdicts.rows["hash"])
-        verdicts.give(VALIDATION, feed.validation is None or barred & contains(load_shared(self.chosen, _RANK), order))
+        barred = load_shared(self.barred, HASH, HashSet).contains(verdicts.rows["hash"])
+        chosen = barred.copy()
+        chosen[barred] = contains(load_shared(self.chosen, _RANK), order[barred])
+        verdicts.give(VALIDATION, feed.validation is None or chosen)
         verdicts.give(*((OVER_BUDGET, True) if feed.own_validation else (VALIDATION_COPY, barred)))
         if cut := self.cuts.get(verdicts.feed_number):
             verdicts.cap(verdicts.having(VALIDATION) & (order == cut.rank), cut.units)
