@@ -3,7 +3,7 @@ import signal
 
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.servers", "tests.fixtures"]
+pytest_plugins = ["tests.servers", "tests.fixtures", "tests.jobs.support"]
 
 # Cloud clients would otherwise ask a metadata address for credentials.
 os.environ.update(

@@ -7,15 +7,16 @@ import random
 import pytest
 
 from benchmarks.timing import measure
-from tests.helpers import COMMAND, WORDS, texts_of
+from tests.helpers import COMMAND, WORDS, sentences, texts_of
+from tests.jobs.support import recipe
 
 pytestmark = pytest.mark.slow
 GIGABYTE = 10**9
 
 
-def prepare(*arguments):
+def prepare(*arguments, most=GIGABYTE):
     run = measure([COMMAND, "prepare", *map(str, arguments), "--workers", "2", "--json"])
-    assert run.peak_bytes < GIGABYTE
+    assert run.peak_bytes < most
     return json.loads(run.stdout)
 
 
@@ -44,3 +45,10 @@ def test_a_document_at_the_size_limit(tmp_path, bpe):
     options = ["--tokenizer", bpe, "--format", "jsonl,llmc", "--unit", "words", "--max-length", 512]
     counts = prepare(tmp_path / "book.txt", "--output", tmp_path / "out", *options)
     assert counts["totals"]["bytes"] == len(text) > 60_000_000
+
+
+def test_two_thousand_sources(tmp_path):
+    data = {f"s{n}": sentences(20, f"s{n}-", seed=n) for n in range(2000)}
+    mix = recipe(tmp_path, data, train_units="400k", validation_units=20, dedup=True)
+    counts = prepare("--recipe", mix, "--output", tmp_path / "out", most=GIGABYTE // 2)
+    assert counts["totals"]["words"] == 440_000

@@ -3,7 +3,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,18 +10,8 @@ import tokenloom
 from corpusio.folders import index
 from corpusio.folders.manifest import read_manifest
 from tests.helpers import llmc_ids, manifest_of, rows_of, sentences, shard_bytes, texts_of, write_jsonl
+from tests.jobs.support import recipe
 from transforms.hashing import hash_texts
-
-
-def recipe(folder, data, **keys):
-    """`data` maps a source's name to its texts, or to its texts and its own keys."""
-    sources = []
-    for name, entry in data.items():
-        texts, own = entry if isinstance(entry, tuple) else (entry, {})
-        write_jsonl(folder / f"{name}.jsonl", texts)
-        sources.append({"name": name, "path": f"{name}.jsonl", **own})
-    (folder / "mix.yaml").write_text(yaml.safe_dump({"unit": "words", **keys, "sources": sources}))
-    return folder / "mix.yaml"
 
 
 def document_hashes(out, split):
@@ -125,17 +114,10 @@ def test_a_short_source_is_refused_repeated_or_taken_whole(tmp_path, cli):
 
 
 @pytest.fixture
-def many_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr("pipelines.inputs.plan_pieces", one_piece_per_file)
+def many_pieces(tmp_path, file_pieces):
     for n in range(200):
         write_jsonl(tmp_path / f"web/{n:03d}.jsonl", [f"{n}-{k} b c d e" for k in range(4)] + ["same old text"] * 6)
     return tmp_path / "web"
-
-
-def one_piece_per_file(source, files):
-    from corpusio.sources.records import Piece, Slice
-
-    return [Piece((Slice(file, number),)) for number, file in enumerate(files)]
 
 
 @pytest.mark.parametrize(
@@ -155,8 +137,7 @@ def test_a_small_budget_reads_a_prefix_of_the_pieces(many_pieces, tmp_path, opti
     assert max(int(text.partition("-")[0]) for text in texts_of(tmp_path / "out") if "-" in text) > 100
 
 
-def test_the_prefix_grows_when_duplicates_leave_too_little(tmp_path, monkeypatch):
-    monkeypatch.setattr("pipelines.inputs.plan_pieces", one_piece_per_file)
+def test_the_prefix_grows_when_duplicates_leave_too_little(tmp_path, file_pieces):
     for n in range(100):
         write_jsonl(tmp_path / f"web/{n:03d}.jsonl", [f"{n}", "same old text " * 3])
     counts = tokenloom.prepare(tmp_path / "web", tmp_path / "out", train_units=100, dedup=True, max_epochs=5)
