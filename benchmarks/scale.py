@@ -13,14 +13,15 @@ from unittest import mock
 
 from corpusio.folders.manifest import Rows
 from corpusio.storage import Entry, gcs
-from pipelines.inputs import Input, SliceRead
-from pipelines.ledger.documents import Job
-from pipelines.ledger.measure import Survey
+from pipelines.inputs import SliceRead
+from pipelines.ledger.settle import open_ledgers
 from pipelines.prepare import account
-from pipelines.prepare.job import piece_tasks
-from pipelines.prepare.plan import make_feeds, make_plan, resolve
+from pipelines.prepare.encode import Account, Encoded
+from pipelines.prepare.listing import list_feeds
+from pipelines.prepare.plan import make_plan, resolve
+from pipelines.shards.cut import Point
 from pipelines.shards.output_folder import check_apart
-from pipelines.shards.spools import SEGMENT_BYTES, Point, Segment
+from pipelines.shards.spools import SPOOL_BYTES, Spool
 from pipelines.shards.write import Writing, plan_shards
 from tokenloom.api import PREPARE
 
@@ -38,34 +39,35 @@ def step(name: str) -> Iterator[None]:
 class ExactCuts:
     """Answers the one stage that balancing shards runs, as if every cut fell between two documents."""
 
-    def map(self, stage, light):
-        return [[Point(units // TOKENS_PER_DOCUMENT, units, units) for units in task.targets] for task in stage.tasks]
+    def map(self, stage):
+        return [[Point(n // TOKENS_PER_DOCUMENT, n, n) for n in task.item.targets] for task in stage.tasks]
 
 
 def main(files: int = 100_000, megabytes: int = 600) -> None:
     listing = (Entry(f"gs://corpus/web/{n:06d}.parquet", megabytes * 10**6, str(n)) for n in range(files))
     settings = resolve(PREPARE.configure({"path": "gs://corpus/web", "units_per_shard": "100M"})[0])
-    plan = make_plan(settings, make_feeds(settings), None)
-    job = Job(plan, "gs://out/work", "gs://out")
     print("| Step | Time | Peak so far |\n|-|-|-|")
     with step(f"list {files:,} files and cut them into pieces"):
         with mock.patch.object(gcs, "stat", return_value=None), mock.patch.object(gcs, "walk", return_value=listing):
-            inputs = [Input.of(plan.feeds[0].source)]
-        check_apart(job.output, inputs)
-        tasks = piece_tasks(inputs)
-    with step(f"order {len(tasks[0]):,} pieces, and pack them for the workers"):
-        Survey(mock.Mock(), job, tasks)
-        pickle.dumps(tasks)
+            feeds, inputs = list_feeds(settings, ())
+        check_apart("gs://out", inputs)
+    plan, pieces = make_plan(settings, feeds), inputs[0].pieces
+    with step(f"order {len(pieces):,} pieces, and pack them for the workers"):
+        (sample,) = open_ledgers(mock.Mock(), settings, feeds, inputs, plan.shaping, "gs://out/work", None).samples
+        sample.aim(None, count_all=True)
+        pickle.dumps(sample.pieces)
     with step("account for every piece"):
-        tallies = [{task.number: [SliceRead(rows=Rows(read=1)) for _ in task.piece.slices] for task in tasks[0]}]
-        account.source_records(plan, inputs, tallies)
-        writing = Writing(job, job.scratch, account.origins(plan, inputs, tasks, tallies))
-    rows = SEGMENT_BYTES // 2 // TOKENS_PER_DOCUMENT
+        accounts = {n: Account([SliceRead(rows=Rows(read=1)) for _ in each.slices]) for n, each in enumerate(pieces)}
+        encoded = Encoded("gs://out/work", [], [accounts])
+        account.source_records(plan, inputs, encoded)
+        origins = {"train": account.origins(plan, inputs, encoded, encoded.accounts)}
+    rows = SPOOL_BYTES // 2 // TOKENS_PER_DOCUMENT
     count = files * megabytes * 10**6 // BYTES_PER_TOKEN // (rows * TOKENS_PER_DOCUMENT)
-    with step(f"cut {count:,} segments into shards"):
+    with step(f"cut {count:,} spools into shards"):
         tokens = rows * TOKENS_PER_DOCUMENT
-        segments = [Segment(0, f"bucket-{n}-0.segment", SEGMENT_BYTES, rows, tokens, tokens) for n in range(count)]
-        shards = plan_shards(ExactCuts(), writing, segments)
+        spools = [Spool(0, 0, f"bucket-{n}-0.spool", SPOOL_BYTES, rows, tokens, tokens) for n in range(count)]
+        writing = Writing("gs://out", plan.layout, encoded.folder, origins, with_tokens=True, shuffled=True)
+        shards = plan_shards(ExactCuts(), writing, spools, plan.units_per_shard, plan.describe_stream)
     print(f"\n{len(shards):,} shards, {count * tokens / 1e12:.1f}T tokens")
 
 
