@@ -1,0 +1,1 @@
+"""Texts compared as words: evaluation items found in documents, and near-duplicates. NumPy only."""
