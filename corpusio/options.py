@@ -14,8 +14,9 @@ def option(
     """Annotate a settings field.
 
     `kind` says how typed text is read: "quantity" (10M), "size" (256MB), "location" (a path or URL, which in a recipe
-    starts at the recipe's folder), "model" (a location if one exists, else a Hub name), "names" (comma-separated) or
-    "escaped" (on the command line, \\n is a newline). `least` and `most` bound a number.
+    starts at the recipe's folder), "model" (a location if one exists, else a Hub name), "names" (comma-separated),
+    "escaped" (on the command line, \\n is a newline) or "sources" (each a location, or a mapping with a source's keys).
+    `least` and `most` bound a number.
     """
     return Meta(description=help, extra={"kind": kind, "metavar": metavar, "least": least, "most": most})
 

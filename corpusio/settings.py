@@ -102,6 +102,10 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
     no_shuffle: Annotated[bool, option("Keep documents in input order.")] = False
     no_mix: Annotated[bool, option("Write a set of training shards per source.")] = False
     dedup: Annotated[bool, option("Drop exact duplicates, across sources.")] = False
+    decontaminate: Annotated[
+        tuple[Source, ...],
+        option("Leave out documents that hold items of this evaluation set. Repeat it for several.", kind="sources"),
+    ] = ()
 
 
 class TrainTokenizerSettings(Reading, frozen=True, kw_only=True):
@@ -165,14 +169,16 @@ JOB_SETTINGS: tuple[type[Reading], ...] = (
 def redacted(settings: S) -> S:
     """Settings as they may be stored: without the credentials that a location may carry."""
 
-    def clean(owner: Any) -> Any:
-        places = (name for name, each in options_of(owner.__class__).items() if each.kind in ("location", "model"))
-        found = {name: value for name in places if (value := getattr(owner, name))}
-        for name, value in found.items():
-            found[name] = storage.redact(value) if isinstance(value, str) else tuple(map(storage.redact, value))
-        return replace(owner, **found)
+    def clean(value: Any) -> Any:
+        if isinstance(value, str):
+            return storage.redact(value)
+        if isinstance(value, tuple):
+            return tuple(map(clean, value))
+        options = options_of(value.__class__).items()
+        places = (name for name, each in options if each.kind in ("location", "model", "sources"))
+        return replace(value, **{name: clean(found) for name in places if (found := getattr(value, name))})
 
-    return replace(clean(settings), sources=tuple(map(clean, settings.sources)))
+    return replace(clean(settings), sources=clean(settings.sources))
 
 
 def stored(settings: Reading) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from corpusio.options import options_of
 from corpusio.settings import CountSettings, ExportSettings, PerplexitySettings, PrepareSettings, TrainTokenizerSettings
 from pipelines.execution import Execution
 from pipelines.results import Exported, Forecast, Perplexity, TrainedTokenizer, Verification
-from tokenloom.configure import RUNNING, Signature, as_words, check_keys
+from tokenloom.configure import RUNNING, Signature, as_words
 from tokenloom.terminal import reporting
-from tokenloom.values import convert
+from tokenloom.values import check_keys, convert
 
 Location = str | os.PathLike[str]
 Input = Location | Sequence[Location] | None

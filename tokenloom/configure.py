@@ -1,7 +1,5 @@
 """From flags or keywords, and a recipe, to a job's checked settings."""
 
-import difflib
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,10 +11,10 @@ from corpusio.options import Option, options_of
 from corpusio.settings import JOB_SETTINGS, CountSettings, MixSource, PrepareSettings, Reading, S
 from corpusio.sources.source import Source
 from pipelines.execution import Execution
-from tokenloom.values import convert
+from tokenloom.names import check_name, default_name
+from tokenloom.values import check_keys, convert
 
 RUNNING = ("workers", "runner", "work_dir", "hf_token_secret")
-_NAME = re.compile(r"\w([\w.+-]{0,98}\w)?")
 _PREPARING = options_of(PrepareSettings).keys() - options_of(CountSettings).keys()
 _WHICH_DATA = ("path", "dataset")
 
@@ -64,8 +62,8 @@ class Signature(Generic[S]):
         if not recipe_url and "name" in values:
             sources[0]["name"] = values["name"]
         for source in sources:
-            source.setdefault("name", _default_name(source.get("dataset") or source["path"][0]))
-        values.setdefault("name", sources[0]["name"] if len(sources) == 1 else _default_name(str(recipe_url)))
+            source.setdefault("name", default_name(source.get("dataset") or source["path"][0]))
+        values.setdefault("name", sources[0]["name"] if len(sources) == 1 else default_name(str(recipe_url)))
         settings = self.settings(
             sources=tuple(MixSource(**each) for each in sources), **only(values, options_of(self.settings))
         )
@@ -110,34 +108,15 @@ def as_words(options: Iterable[str] | str) -> tuple[str, ...]:
     return tuple(options)
 
 
-def check_keys(keys: Iterable[str], known: Iterable[str], problem: str) -> None:
-    for key in sorted(set(keys) - set(known)):
-        nearest = difflib.get_close_matches(key.replace("-", "_").lower(), list(known), 1, cutoff=0)
-        raise UsageError(f"{problem} {key!r}. Did you mean {nearest[0]!r}?")
-
-
 def _has_budgets(settings: PrepareSettings) -> bool:
     return bool(settings.train_units or any(s.train_units or s.validation_units for s in settings.sources))
-
-
-def _default_name(location: str) -> str:
-    """The last part of a location that is no pattern, without its extensions."""
-    parts = storage.redact(location).partition("::")[0].split("/")
-    plain = next((part for part in reversed(parts) if part and not re.search(r"[*?]", part)), "")
-    extension = r"jsonl?|ndjson|parquet|pq|arrow|feather|[ct]sv|te?xt|raw|tokens|md|zip|ya?ml|gz|zstd?|bz2|xz"
-    stem = re.sub(rf"(\.({extension}))+$", "", plain.partition("@")[0], flags=re.IGNORECASE)
-    return re.sub(r"[^\w.+-]+", "-", stem)[:60].strip(".+-") or "data"
 
 
 def _check(settings: Reading) -> None:
     from corpusio.readers import check_source
 
     for name in (settings.name, *(source.name for source in settings.sources)):
-        if not _NAME.fullmatch(name) or len(name.encode()) > 150:
-            raise UsageError(
-                f"The name {name!r} cannot be part of a file's name. Use up to 100 letters, digits and _, "
-                "with . + or - between them."
-            )
+        check_name(name)
     for name, count in Counter(source.name.lower() for source in settings.sources).items():
         if count > 1:
             raise UsageError(f"{count} sources are called {name}. Give each a `name` of its own.")

@@ -15,7 +15,7 @@ from pipelines.execution import Execution
 from tokenloom.api import on_folder
 from tokenloom.configure import Signature
 
-_METAVARS = {"quantity": "N", "size": "SIZE", "location": "PATH", "model": "NAME", "names": "A,B"}
+_METAVARS = {"quantity": "N", "size": "SIZE", "location": "PATH", "sources": "PATH", "model": "NAME", "names": "A,B"}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\"}
 _AS_JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
 _PASS_UNKNOWN = {"ignore_unknown_options": True}

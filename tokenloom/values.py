@@ -1,7 +1,9 @@
 """Settings as people type them, in a flag, a recipe or a call, turned into their declared types."""
 
+import difflib
 import os
 import re
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -9,7 +11,9 @@ import msgspec
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.options import Option
+from corpusio.options import Option, options_of
+from corpusio.sources.source import Source
+from tokenloom.names import check_name, named_apart
 
 _QUANTITIES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 _SIZES = {
@@ -55,11 +59,40 @@ def _one(option: Option, value: Any, base: str | None) -> Any:
     return value
 
 
+def _source(entry: Any, place: str, base: str | None) -> Source:
+    """A location, or a mapping with a source's keys. It takes no reading option from the job's own input."""
+    from corpusio.readers import check_source
+
+    options = options_of(Source)
+    if not isinstance(entry, Mapping):
+        return Source(path=convert(options["path"], [entry], place, base))
+    check_keys(map(str, entry), options, f"{place}: unknown key")
+    given = {key: value for key, value in entry.items() if value is not None}
+    source = Source(**{key: convert(options[key], value, f"{place}: {key}", base) for key, value in given.items()})
+    if bool(source.path) == bool(source.dataset):
+        raise UsageError(f"{place}: give each entry either `path` or `dataset`.")
+    try:
+        check_source(source)
+        if source.name:
+            check_name(source.name)
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
+    return source
+
+
+def check_keys(keys: Iterable[str], known: Iterable[str], problem: str) -> None:
+    for key in sorted(set(keys) - set(known)):
+        nearest = difflib.get_close_matches(key.replace("-", "_").lower(), list(known), 1, cutoff=0)
+        raise UsageError(f"{problem} {key!r}. Did you mean {nearest[0]!r}?")
+
+
 def convert(option: Option, value: Any, place: str, base: str | None = None) -> Any:
     """`place` is how the user named the option, and `base` the folder at which a relative path starts."""
     try:
         if option.is_list:
             items = list(value) if isinstance(value, list | tuple) else [value]
+            if option.kind == "sources":
+                return named_apart([_source(item, place, base) for item in items])
             if option.kind == "names":
                 items = [name.strip() for item in items for name in str(item).split(",") if name.strip()]
             plain: Any = [_one(option, item, base) for item in items]

@@ -108,7 +108,7 @@ def _record(header: list[str], names: list[str], cells: list[str]) -> dict[str, 
 def _find_header(fields: Fields, sample: list[bytes], delimiters: str) -> tuple[int, str]:
     """The first line, and the delimiter, that give the wanted columns. Failing that, 0 and the likeliest one."""
     lines = [line.decode(errors="replace") for line in sample[:_HEADER_SEARCH]]
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate([] if fields.every_string else lines, 1):
         for delimiter in delimiters:
             try:
                 fields.columns(next(csv.reader([line], delimiter=delimiter)))

@@ -8,6 +8,7 @@ import msgspec
 
 from corpusio.errors import UsageError
 from corpusio.readers.raw_rows import BadRow
+from corpusio.readers.strings import EVERY_STRING, pack_strings
 from corpusio.sources.source import Source
 
 _MISSING: Any = object()
@@ -78,12 +79,15 @@ class Fields:
         self._text, self._id, self._language = source.text_field or "text", source.id_field, source.language
         self._template = None if source.text_template is None else parse_template(source.text_template)
         self._inputs = [name for _, name in self._template if name] if self._template else [self._text]
+        self.every_string = source.text_field == EVERY_STRING
         self.keeps_rows = (
             self._text == "text" and self._id in (None, "id") and self._template is None and self._language is None
         )
 
     def columns(self, names: list[str]) -> list[str]:
         """Those of a table's columns that are needed. One that is absent would spoil every row, so it is fatal."""
+        if self.every_string:
+            return names
         needed = set()
         for path in [*self._inputs, *filter(None, [self._id])]:
             if not (roots := [root for root in _roots(path) if root in names]):
@@ -104,6 +108,8 @@ class Fields:
         return texts if set(map(type, texts)) <= {str} else None
 
     def text(self, record: dict[str, Any]) -> str:
+        if self.every_string:
+            return pack_strings(record)
         if not self._template:
             return self._string(record, self._text)
         values = {name: self._string(record, name) for name in self._inputs}

@@ -1,0 +1,98 @@
+"""An evaluation set, read into memory as items."""
+
+import logging
+import posixpath
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from corpusio.errors import InputError
+from corpusio.folders.manifest import InputRecord
+from corpusio.readers import read_piece
+from corpusio.readers.strings import EVERY_STRING, unpack_strings
+from corpusio.sources.listing import list_source
+from corpusio.sources.records import Batch, InputFile, Piece, Slice
+from corpusio.sources.source import Source
+
+# A set is held in memory, and its n-grams are sent to every worker.
+MAX_SET_BYTES = 32 * 10**6
+MAX_SET_ITEMS = 1_000_000
+
+_LONGEST_FIELD = 60  # in a place
+
+
+@dataclass(frozen=True)
+class Items:
+    name: str
+    texts: list[str]
+    places: list[str]  # one for each text, like "gsm8k-test.jsonl.gz, row 12, question"
+    inputs: list[InputRecord]
+
+
+def list_items_files(source: Source) -> list[InputFile]:
+    """The set's files, without reading them."""
+    return list_source(source).files
+
+
+def read_items(source: Source) -> Items:
+    """Each string of each row, and each paragraph of plain text; or one item a row if the source says where it is."""
+    files = list_items_files(source)
+    items = Items(source.name, [], [], [InputRecord(file.label, file.entry.size, file.entry.version) for file in files])
+    size = 0
+    with closing(_items(source, files)) as found:
+        for place, text in found:
+            if not text.strip():
+                continue
+            size += len(text.encode())
+            if size > MAX_SET_BYTES or len(items.texts) == MAX_SET_ITEMS:
+                raise InputError(
+                    f"{_label(source, files)}: an evaluation set may have at most {MAX_SET_BYTES // 10**6} MB of text "
+                    f"and {MAX_SET_ITEMS:,} items, since every worker holds it in memory. Name only its test files, "
+                    "or give it a `text_field` or a `limit` in a recipe."
+                )
+            items.texts.append(text)
+            items.places.append(place)
+    if not items.texts:
+        raise InputError(f"{_label(source, files)}: this evaluation set has no text, so no item. Check the path.")
+    return items
+
+
+def _label(source: Source, files: list[InputFile]) -> str:
+    return files[0].label if len(files) == 1 else source.name
+
+
+def _items(source: Source, files: list[InputFile]) -> Generator[tuple[str, str], None, None]:
+    folder = posixpath.commonprefix([file.label.partition("::")[0] for file in files]).rfind("/") + 1
+    skipped = 0
+    for reading, batch in _batches(source, files):
+        file, skipped = batch.slice.file, skipped + len(batch.rejected)
+        for line, text in zip(batch.lines, batch.texts, strict=True):
+            place = f"{file.label[folder:]}, {'line' if file.kind == 'text' else 'row'} {line}"
+            if reading.text_field == EVERY_STRING:
+                yield from ((f"{place}, {field[:_LONGEST_FIELD]}", each) for field, each in unpack_strings(text))
+            else:
+                yield place, text
+    if skipped:
+        logging.getLogger("tokenloom").warning("%s: bad rows skipped, and so not checked: %d.", source.name, skipped)
+
+
+def _batches(source: Source, files: list[InputFile]) -> Iterator[tuple[Source, Batch]]:
+    """Whole files, so that lines count from their start. Plain text and rows are read with different options."""
+    room = source.limit
+    for is_text, group in groupby(enumerate(files), lambda pair: pair[1].kind == "text"):
+        reading = replace(_reading(source, is_text), limit=room)
+        for batch in read_piece(reading, Piece(tuple(Slice(file, ordinal) for ordinal, file in group))):
+            yield reading, batch
+            if room is not None and (room := room - len(batch.texts) - len(batch.rejected)) <= 0:
+                return
+
+
+def _reading(source: Source, is_text: bool) -> Source:
+    if source.text_field or source.text_template or source.separator or source.documents != "file":
+        return source
+    if is_text:
+        return replace(source, documents="paragraph")
+    return replace(source, text_field=EVERY_STRING, id_field=None, strip_headings=False, detokenize=None)
