@@ -54,7 +54,7 @@ def main(files: int = 100_000, megabytes: int = 600) -> None:
     plan, pieces = make_plan(settings, feeds), inputs[0].pieces
     with step(f"order {len(pieces):,} pieces, and pack them for the workers"):
         (sample,) = open_ledgers(mock.Mock(), settings, feeds, inputs, plan.shaping, "gs://out/work", None).samples
-        sample.aim(None, count_all=True)
+        sample.aim(None, [], count_all=True)
         pickle.dumps(sample.pieces)
     with step("account for every piece"):
         accounts = {n: Account([SliceRead(rows=Rows(read=1)) for _ in each.slices]) for n, each in enumerate(pieces)}

@@ -20,8 +20,8 @@ class In(Flag):
 COLUMNS: dict[str, tuple[pa.DataType, In]] = {
     "identity": (pa.uint64(), In.LEDGER),
     "key": (pa.uint64(), In.SPOOL),  # its place in the shuffle
-    "slice": (pa.int32(), In.SPOOL),  # among the job's
-    "line": (pa.int64(), In.SPOOL),  # as its slice's reader counts
+    "slice": (pa.int32(), In.LEDGER | In.SPOOL),  # among the job's; in a ledger's file, among the piece's
+    "line": (pa.int64(), In.LEDGER | In.SPOOL),  # as its slice's reader counts
     "source": (pa.string(), In.ORIGIN | In.INDEX),
     "language": (pa.string(), In.ORIGIN),
     "file": (pa.int32(), In.ORIGIN | In.INDEX),  # in the source's `inputs` in the manifest

@@ -8,7 +8,7 @@ import numpy as np
 
 from corpusio import storage
 
-_BLOCK_BYTES = 16 << 20
+_BLOCK_BYTES = 4 << 20
 
 
 def read_blocks(url: str, dtype: np.dtype) -> Iterator[np.ndarray]:
@@ -22,4 +22,4 @@ def _load(url: str, dtype: np.dtype, make: Callable[[np.ndarray], Any] = np.asar
 
 
 load_shared = lru_cache(maxsize=8)(_load)  # what every task needs
-load_own = lru_cache(maxsize=4)(_load)  # what the running task needs
+load_own = lru_cache(maxsize=16)(_load)  # what the running task needs

@@ -102,10 +102,19 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
     no_shuffle: Annotated[bool, option("Keep documents in input order.")] = False
     no_mix: Annotated[bool, option("Write a set of training shards per source.")] = False
     dedup: Annotated[bool, option("Drop exact duplicates, across sources.")] = False
+    near_dedup: Annotated[bool, option("Drop near-duplicates and exact ones, across sources.")] = False
+    exclude: Annotated[
+        str | None, option("Leave out the documents whose ids or hashes this lists.", kind="location", metavar="FILE")
+    ] = None
     decontaminate: Annotated[
         tuple[Source, ...],
         option("Leave out documents that hold items of this evaluation set. Repeat it for several.", kind="sources"),
     ] = ()
+    decontaminate_validation: Annotated[bool, option("Leave out documents that overlap the job's validation.")] = False
+
+    @property
+    def has_validation(self) -> bool:
+        return any(each.validation_units or each.validation_path or each.validation_split for each in self.sources)
 
 
 class TrainTokenizerSettings(Reading, frozen=True, kw_only=True):

@@ -15,7 +15,7 @@ class Exported(Struct, frozen=True, kw_only=True):
 
 class SourceForecast(Struct, frozen=True, kw_only=True):
     name: str
-    available: int  # in the job's unit, before --dedup
+    available: int  # in the job's unit, before any rule
     estimated: bool  # whether `available` and `epochs` are estimates
     train: int | None  # asked; None is everything
     validation: int | None
@@ -29,6 +29,7 @@ class Forecast(Struct, frozen=True):
     estimated_shards: dict[str, int]  # by split
     estimated_output_bytes: int
     estimated_scratch_bytes: int
+    rules_left_out: list[str] = []  # the flags of those that the estimates take no account of
 
 
 class Fault(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from corpusio.folders.manifest import FORMAT_VERSION, Counts, Manifest, RejectedRow, Rows, TokenizerRecord
+from corpusio.folders.manifest import FORMAT_VERSION, Counts, Manifest, RejectedRow, Rows, SetRecord, TokenizerRecord
 
 MAX_REJECTED_LISTED = 1000  # per file, source and result; `rows.rejected` counts them all
 
@@ -39,6 +39,7 @@ class TokenCounts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     changes: dict[str, Counts] = {}  # by source, since the folder's last count
     rejected_rows: list[RejectedRow] = []
     format_version: int
+    decontamination: dict[str, SetRecord] = {}  # of a prepared folder
 
 
 def counts_of(manifest: Manifest, reused: int = 0) -> TokenCounts:
@@ -65,4 +66,5 @@ def counts_of(manifest: Manifest, reused: int = 0) -> TokenCounts:
         tokenizer=manifest.tokenizer,
         rejected_rows=[row for source in manifest.sources for row in source.rejected][:MAX_REJECTED_LISTED],
         format_version=FORMAT_VERSION,
+        decontamination=manifest.decontamination,
     )

@@ -147,6 +147,15 @@ class Layout(Struct, frozen=True, kw_only=True):
         return (self.eos_id,) if self.markers in ("auto", "eos", "both") and self.eos_id is not None else ()
 
 
+class SetRecord(Struct, frozen=True):
+    """What decontamination found of an evaluation set, or of a source's validation, in the pieces that were read."""
+
+    items: int
+    unchecked: int  # too short
+    found: int
+    documents_removed: int
+
+
 class Manifest(Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     kind: Literal["export", "prepare"]
@@ -159,9 +168,12 @@ class Manifest(Struct, kw_only=True):
     layout: Layout | None = None
     splits: list[str] = []  # those that the folder holds
     litdata_tokens_lost: dict[str, int] = {}  # by split: what fills no block of --block-size
+    consulted: list[InputRecord] = []  # the files that rules read
+    decontamination: dict[str, SetRecord] = {}
+    evidence: list[Written] = []  # the files that say what the documents that were left out matched
 
     def all_files(self) -> list[Written]:
-        return [*(file for shard in self.shards for file in shard.files), *self.files]
+        return [*(file for shard in self.shards for file in shard.files), *self.files, *self.evidence]
 
     def streams(self) -> dict[tuple[str, str], list[Shard]]:
         """The shards, by the split and name of the stream that they make up."""

@@ -51,7 +51,7 @@ class Exchange:
     """`send.work(job, task)` gives its result, and the batches that fill it in as they are taken.
 
     `receive.work(job, name, parts)` gets a bucket as sorted batches, and gives a result with the `files` that it
-    wrote, whose paths start with `name`. Rows of one place are always in one part.
+    wrote, whose paths start with `name`. Rows of one place are in one part, unless there is a `tie`.
     """
 
     send: Stage
@@ -60,6 +60,7 @@ class Exchange:
     order: tuple[str, ...]  # the columns to sort by
     place: Callable[[pa.RecordBatch], np.ndarray]  # from 0 to 1 for each row, never falling along that order
     size: float  # about how many bytes are sent
+    tie: Callable[[pa.RecordBatch], np.ndarray] | None = None  # never falls along the order of one place's rows
     # The runner sets these.
     buckets: int = 1
     name: str = ""
@@ -78,11 +79,15 @@ class Exchange:
     def gather(self, bucket: int, blocks: Iterable[bytes]) -> Any:
         """The blocks may come in any order."""
         batches = (pa.ipc.read_record_batch(pa.py_buffer(block), self.schema) for block in blocks)
-        parts = self._sorted(batches, bucket / self.buckets, (bucket + 1) / self.buckets)
+        parts = self._sorted(batches, self.place, bucket / self.buckets, (bucket + 1) / self.buckets)
         return self.receive.work(self.receive.job, f"{self.name}-{bucket}", parts)
 
-    def _sorted(self, batches: Iterable[pa.RecordBatch], low: float, high: float) -> Iterator[pa.RecordBatch]:
+    def _sorted(
+        self, batches: Iterable[pa.RecordBatch], place: Callable, low: float, high: float
+    ) -> Iterator[pa.RecordBatch]:
         """`low` and `high` bound the rows' places."""
+        if low == high and self.tie and place is not self.tie:
+            place, low, high = self.tie, -(2.0**63), 2.0**63
         loads = _joined(batches, MOST_SORTED if low < high else math.inf)
         rows, following = next(loads), next(loads, None)
         if following is None:
@@ -92,7 +97,7 @@ class Exchange:
         with explained("write to", self.disk or tempfile.gettempdir()), ExitStack() as stack:
             files: dict[int, tuple[Any, Any, list[float]]] = {}
             while rows is not None:
-                places = self.place(rows)
+                places = place(rows)
                 for number, members, own in _split(rows, ((places - low) / (high - low) * _FAN_OUT).astype(int)):
                     if number not in files:
                         file = stack.enter_context(tempfile.TemporaryFile(dir=self.disk))
@@ -105,4 +110,4 @@ class Exchange:
                 with file:
                     writer.close()
                     file.seek(0)
-                    yield from self._sorted(pa.ipc.open_stream(file), min(bounds), max(bounds))
+                    yield from self._sorted(pa.ipc.open_stream(file), place, min(bounds), max(bounds))

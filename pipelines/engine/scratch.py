@@ -54,7 +54,7 @@ def step_key(name: str, *settings: object) -> str:
 def _spelled(value: Any) -> object:
     if isinstance(value, partial):
         return value.func, value.args, value.keywords
-    if isinstance(value, FunctionType) and not value.__closure__:
+    if isinstance(value, type) or (isinstance(value, FunctionType) and not value.__closure__):
         return value.__module__, value.__qualname__
     return value.descr  # a NumPy type
 

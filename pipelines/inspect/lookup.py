@@ -24,6 +24,7 @@ class Origin(Struct, frozen=True, kw_only=True):
     epoch: int
     chunk: int
     truncated: bool
+    hash: str  # of the whole document, as --exclude reads it
 
 
 class Example(Origin, frozen=True, kw_only=True):
@@ -81,6 +82,7 @@ def _origin(view: SplitView, entry: IndexEntry) -> dict:
         "epoch": entry.epoch,
         "chunk": entry.chunk,
         "truncated": entry.truncated,
+        "hash": entry.hash.hex(),
     }
 
 

@@ -23,8 +23,6 @@ from corpusio.formats.base import DamagedFile
 from tokenizer.encode import Encoder, get_encoder
 from tokenizer.load import spec_of_folder
 
-_COLUMNS = ["source", "file", "row", "from_byte", "epoch", "chunk", "last", "truncated", "tokens"]
-
 
 class IndexEntry(Struct, frozen=True):
     """An example's row of the index, and where the example lies."""
@@ -40,7 +38,11 @@ class IndexEntry(Struct, frozen=True):
     chunk: int
     last: bool
     truncated: bool
+    hash: bytes
     tokens: int
+
+
+_COLUMNS = [name for name in index.SCHEMA.names if name in IndexEntry.__struct_fields__]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Reading a piece's documents, each with its identity."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from functools import lru_cache
 from itertools import compress
 
@@ -24,7 +24,7 @@ def _indexed_hashes(file: InputFile) -> np.ndarray | None:
     return found and found[0].hashes(found[1])
 
 
-def read_documents(feed: Feed, piece: Piece, reads: list[SliceRead]) -> Iterator[Documents]:
+def read_documents(feed: Feed, piece: Piece, reads: list[SliceRead]) -> Generator[Documents, None, None]:
     """In batches of a useful size, however small the files are."""
     positions = [0] * len(piece.slices)
     first = chars = 0

@@ -31,7 +31,7 @@ class Ledger:
     folder: str
     feed: Feed
     input: str  # the key of its files, and of how they are read
-    first_piece: int  # among the job's
+    first_slices: list[int]  # by piece, among the job's. This is also how the job knows a piece
     shaping: Shaping
     seed: int
     rules: tuple[Rule, ...] = ()  # those that add columns
@@ -57,9 +57,10 @@ class Ledger:
         added = {name: kind for rule in self.rules for name, kind in rule.columns.items()}
         return row_type(*schema(In.LEDGER).names, **added, **({"original": HASH} if self.feed.own_validation else {}))
 
-    def measure(self, documents: Documents, counted: float) -> np.ndarray:
+    def measure(self, documents: Documents, counted: float, found: dict[str, set[int]]) -> np.ndarray:
         rows = np.zeros(len(documents.texts), self.dtype)
         rows["identity"], rows["hash"] = documents.identities, documents.hashes
+        rows["slice"], rows["line"] = documents.slices, documents.lines
         if self.feed.own_validation:
             rows["original"] = documents.originals
         if counted:
@@ -67,7 +68,7 @@ class Ledger:
             shaping = replace(self.shaping, prefix=(), suffix=()) if self.markers else self.shaping
             rows["units"][wanted] = document_units(list(compress(documents.texts, wanted.tolist())), shaping)
         for rule in self.rules:
-            for name, values in rule.measure(documents).items():
+            for name, values in rule.measure(documents, found.setdefault(type(rule).__name__, set())).items():
                 rows[name] = values
         return rows
 
@@ -85,6 +86,7 @@ class Measured(Struct):
     bytes: int = 0
     units: int = 0  # as the file has them
     with_units: int = 0  # documents
+    found: dict[str, set[int]] = {}  # by rule
     files: list[Written] = []
 
 
@@ -92,7 +94,7 @@ def measure_piece(ledgers: list[Ledger], task: Task[Piece]) -> Measured:
     ledger, result, reads = ledgers[task.group], Measured(), list[SliceRead]()
     with storage.create(ledger.folder, ledger.path(task.number)) as sink:
         for documents in read_documents(ledger.feed, task.item, reads):
-            sink.write((rows := ledger.measure(documents, ledger.counted)).view(np.uint8))
+            sink.write((rows := ledger.measure(documents, ledger.counted, result.found)).view(np.uint8))
             result.documents += len(rows)
             result.bytes += sum(len(text) if text.isascii() else len(text.encode()) for text in documents.texts)
             result.units += int(rows["units"].clip(0).sum())

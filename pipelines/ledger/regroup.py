@@ -18,7 +18,8 @@ from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
 from pipelines.ledger.verdicts import Judge
 from transforms.hashing import grouped
-from transforms.rules.base import Marks, Regrouping
+from transforms.rules.base import Regrouping
+from transforms.rules.verdicts import Marks
 
 
 class _Files(Struct):
@@ -35,13 +36,20 @@ class _Job:
 
 
 def _schema(dtype: np.dtype) -> pa.Schema:
-    return pa.schema({"key": pa.uint64(), "place": pa.int64(), "row": pa.binary(dtype.itemsize)})
+    return pa.schema({"key": pa.uint64(), "order": pa.int64(), "row": pa.binary(dtype.itemsize)})
 
 
 def _wrapped(rows: np.ndarray, keys: np.ndarray) -> pa.RecordBatch:
-    has_place = "piece" in (rows.dtype.names or ())
-    places = rows["piece"].astype(np.int64) << 32 | rows["document"] if has_place else np.zeros(len(rows), np.int64)
-    return to_batch(_schema(rows.dtype), {"key": keys, "place": places, "row": rows})
+    names, order = rows.dtype.names or (), np.zeros(len(rows), np.int64)
+    if "piece" in names:
+        order = rows["piece"].astype(np.int64) << 32 | rows["document"]
+    if "held_out" in names:
+        order -= rows["held_out"].astype(np.int64) << 62
+    return to_batch(_schema(rows.dtype), {"key": keys, "order": order, "row": rows})
+
+
+def _tie(batch: pa.RecordBatch) -> np.ndarray:
+    return batch["order"].to_numpy().astype(float)
 
 
 def _place(batch: pa.RecordBatch) -> np.ndarray:
@@ -60,28 +68,32 @@ def _send(job: _Job, task: Task) -> tuple[None, Iterator[pa.RecordBatch]]:
 
 def _receive(job: _Job, name: str, parts: Iterator[pa.RecordBatch]) -> _Files:
     with storage.create(job.folder, f"{name}.rows") as sink:
-        for part in parts:
-            rows = job.how.receive(to_numpy(part["row"], job.how.sent))
+        for rows in job.how.receive(to_numpy(part["row"], job.how.sent) for part in parts):
             sink.write(rows[list(job.how.received.names or ())].astype(job.how.received).view(np.uint8))
     return _Files([sink.written])
 
 
 def _send_back(job: _Job, task: Task[str]) -> tuple[None, Iterator[pa.RecordBatch]]:
-    blocks, step = read_blocks(storage.join(job.folder, task.item), job.how.received), (2**64 - 1) // job.pieces
-    return None, (_wrapped(rows, rows["piece"].astype(np.uint64) * np.uint64(step)) for rows in blocks)
+    blocks = read_blocks(storage.join(job.folder, task.item), job.how.received)
+    step = np.uint64((2**64 - 1) // int(Marks.file_of(job.pieces, 0)))
+    return None, (_wrapped(rows, Marks.file_of(rows["piece"], rows["document"]) * step) for rows in blocks)
 
 
 def _write_marks(job: _Job, _: str, parts: Iterator[pa.RecordBatch]) -> _Files:
     files = []
     for rows in (to_numpy(part["row"], job.how.received) for part in parts):
-        files += [storage.write(job.marks, f"{n}.marks", rows[own].tobytes()) for n, own in grouped(rows["piece"])]
+        rows = rows[np.lexsort([rows[name] for name in reversed(rows.dtype.names or ())])]
+        rows = rows[np.append(True, (np.diff(rows["piece"]) != 0) | (np.diff(rows["document"]) != 0))]
+        for number, own in grouped(Marks.file_of(rows["piece"], rows["document"])):
+            files.append(storage.write(job.marks, f"{number}.marks", rows[own].tobytes()))
     return _Files(files)
 
 
 def _run(runner: Runner, job: _Job, work: Any, tasks: list[Task], dtype: np.dtype, rows: int) -> list[Written]:
     send = Stage(job.how.label, work[0], type(None), job, tasks, light=True)
     receive, size = Stage(job.how.label, work[1], _Files, job), rows * (dtype.itemsize + 16)
-    exchange = Exchange(send, receive, _schema(dtype), ("key", "place"), _place, size)
+    tie = _tie if job.how.splits_keys and not job.marks else None
+    exchange = Exchange(send, receive, _schema(dtype), ("key", "order"), _place, size, tie)
     return [file for each in runner.exchange(exchange, job.marks or job.folder)[1] for file in each.files]
 
 

@@ -14,6 +14,7 @@ from pipelines.engine.stage import Records, Stage, Task
 from pipelines.inputs import rough_size
 from pipelines.ledger.measure import Ledger, Measured, measure_piece
 from transforms.identity import piece_order
+from transforms.rules.base import Rule, Totals
 
 MIN_PIECES = 64  # so that a small budget still draws from all over its source
 SAFE_MULTIPLE = 2
@@ -50,21 +51,23 @@ class Sample:
     def units(self, piece: int) -> int:
         return self.measured[piece].units + self.ledger.markers * self.measured[piece].with_units
 
-    def totals(self) -> tuple[int, int, float]:
+    def totals(self) -> Totals:
         numbers = [task.number for task in self.pieces]
-        return sum(self.measured[n].documents for n in numbers), sum(map(self.units, numbers)), self.ledger.counted
+        documents, size = (sum(getattr(self.measured[n], name) for n in numbers) for name in ("documents", "bytes"))
+        return Totals(documents, size, sum(map(self.units, numbers)), self.ledger.counted)
 
-    def aim(self, budget: int | None, count_all: bool) -> None:
+    def aim(self, budget: int | None, rules: list[Rule], count_all: bool) -> None:
         """Grow to serve a budget. Validation counts only its lowest texts, which spares encoding the rest."""
         self._least, self._wanted = len(self.pieces), budget and SAFE_MULTIPLE * budget
-        counted, whole = 0.0, replace(self.ledger, counted=1.0)
+        whole = replace(self.ledger, rules=tuple(rule.measuring() for rule in rules if rule.columns), counted=1.0)
         if self._wanted:
             size = sum(rough_size(task.item.slices) for task in self.pieces)
             guess = max(self._wanted * _BYTES_PER_UNIT[whole.shaping.unit], _LEAST_COUNTED) / (size or 1)
             is_there = guess < 1 and storage.is_folder(storage.join(whole.folder, whole.key))
             counted = 1.0 if count_all or is_there else 2.0 ** math.ceil(math.log2(min(guess, 1)))
-        if self._wanted or len(self.pieces) > self._least:
-            self.ledger = replace(self.ledger, counted=counted)
+            self.ledger = replace(whole, counted=counted)
+        elif whole.rules != self.ledger.rules or (len(self.pieces) > self._least and self.ledger.counted > 1 / 4):
+            self.ledger = replace(whole, counted=0.0)  # otherwise it is cheaper to go on with what was measured
 
     def widen(self) -> bool:
         """Ask for more, as duplicates or max_epochs left too little. False if there is no more."""

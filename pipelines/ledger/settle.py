@@ -1,7 +1,6 @@
 """Running the rules: each is settled over the ledgers, as those before it judge them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,16 +16,18 @@ from pipelines.engine.records import intact
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import step_key
 from pipelines.engine.stage import Stage, Task
-from pipelines.inputs import Input
+from pipelines.inputs import Input, first_slices
 from pipelines.ledger.measure import Ledger
 from pipelines.ledger.regroup import regroup, send_back
 from pipelines.ledger.sample import Sample, measure
+from pipelines.ledger.texts import read_texts
 from pipelines.ledger.verdicts import Judge
 from transforms.examples import Shaping
 from transforms.feeds import Feed
-from transforms.rules import RULES
-from transforms.rules.base import Marks, Regrouping, Rule, Verdicts
+from transforms.rules import rules_of
+from transforms.rules.base import Regrouping, Rule, Totals
 from transforms.rules.validation import Validation
+from transforms.rules.verdicts import Marks, Verdicts
 
 ByFeed = dict[int, bytes]
 
@@ -67,7 +68,7 @@ class JobLedgers:
         """Of a step that reads some feeds' verdicts."""
         samples = [(feed, self.samples[feed]) for feed in feeds]
         ledgers = [
-            (feed, s.ledger.key, s.ledger.first_piece, s.ledger.markers, s.ledger.feed.validation)
+            (feed, s.ledger.key, s.ledger.first_slices[:1], s.ledger.markers, s.ledger.feed.validation)
             for feed, s in samples
         ]
         return step_key(name, ledgers, [[task.number for task in s.pieces] for _, s in samples], self.rules, settings)
@@ -77,18 +78,11 @@ class JobLedgers:
         self._widened = True
         while self._widened:
             self.rules, self._widened = [], False
-            for number, rule in enumerate(rules):
-                self._use_columns([*self.rules, *rules[number:]])
+            for rule in rules:
                 self.rules.append(rule if rule is settled else rule.settle(self))
-            self._use_columns(self.rules)
 
-    def _use_columns(self, rules: list[Rule]) -> None:
-        measuring = tuple(rule.measuring() for rule in rules if rule.columns)
-        for sample in self.samples:
-            if sample.ledger.rules != measuring:
-                sample.ledger = replace(sample.ledger, rules=measuring)
-
-    def _tasks(self, feeds: list[int]) -> list[Task]:
+    def tasks(self, feeds: list[int]) -> list[Task]:
+        """One for each file of their ledgers."""
         measure(self._runner, self.samples, feeds)
         return [
             Task(feed, task.number, self.samples[feed].measured[task.number].files[0].size, None)
@@ -100,7 +94,7 @@ class JobLedgers:
         assert self._kept is not None
         return np.unique(np.concatenate([np.empty(0, HASH), *map(self._kept.hashes, self._kept.manifest.shards)]))
 
-    def totals(self, feeds: list[int]) -> dict[int, tuple[int, int, float]]:
+    def totals(self, feeds: list[int]) -> dict[int, Totals]:
         measure(self._runner, self.samples, feeds)
         return {feed: self.samples[feed].totals() for feed in feeds}
 
@@ -111,7 +105,7 @@ class JobLedgers:
     def collect(
         self, label: str, feeds: list[int], work: Callable[[Verdicts], np.ndarray], dtype: np.dtype, add: bool = False
     ) -> dict[int, np.ndarray]:
-        tasks, found = self._tasks(feeds), {feed: bytearray() for feed in feeds}
+        tasks, found = self.tasks(feeds), {feed: bytearray() for feed in feeds}
         stage = Stage(label, _collect, ByFeed, (self.judge, work, add), tasks, _add if add else None, light=True)
         for result in self._runner.map(stage):
             for feed, data in result.items():
@@ -119,7 +113,10 @@ class JobLedgers:
         return {feed: np.frombuffer(data, dtype) for feed, data in found.items()}
 
     def _regroup(self, how: Regrouping) -> tuple[str, list[Written]]:
-        tasks, rows = self._tasks(how.feeds), sum(documents for documents, *_ in self.totals(how.feeds).values())
+        tasks, rows = (
+            self.tasks(how.feeds),
+            how.copies * sum(each.documents for each in self.totals(how.feeds).values()),
+        )
         shards = self._kept.manifest.shards if self._kept and how.send_indexed else []
         for number, shard in enumerate(shards):
             tasks.append(Task(len(self.feeds), number, shard.files[-1].size, (self._kept and self._kept.url, shard)))
@@ -132,8 +129,15 @@ class JobLedgers:
         return (rows for file in files for rows in read_blocks(storage.join(folder, file.path), how.received))
 
     def mark(self, how: Regrouping) -> Marks:
-        pieces = 1 + max((s.ledger.first_piece + task.number for s in self.samples for task in s.pieces), default=0)
+        pieces = 1 + max((first for sample in self.samples for first in sample.ledger.first_slices[-1:]), default=0)
         return send_back(self._runner, how, *self._regroup(how), pieces)
+
+    def found(self, rule: Rule, feeds: list[int]) -> set[int]:
+        measured = (self.samples[task.group].measured[task.number] for task in self.tasks(feeds))
+        return {number for each in measured for number in each.found.get(type(rule).__name__, ())}
+
+    def texts(self, label: str, places: np.ndarray, most: int | None = None) -> list[str]:
+        return read_texts(self._runner, label, self.samples, places, most)
 
     def share(self, rows: np.ndarray) -> str:
         data = rows.view(np.uint8).data
@@ -153,11 +157,10 @@ def open_ledgers(
     kept: PreparedFolder | None,
 ) -> JobLedgers:
     """Nothing is measured yet."""
-    samples, first = [], 0
-    for number, (feed, each) in enumerate(zip(feeds, inputs, strict=True)):
-        ledger = Ledger(folder, feed, each.key, first, shaping, settings.seed)
+    samples = []
+    for number, (feed, each, firsts) in enumerate(zip(feeds, inputs, first_slices(inputs), strict=True)):
+        ledger = Ledger(folder, feed, each.key, firsts, shaping, settings.seed)
         samples.append(Sample(ledger, each.tasks(number), settings.sample == "full"))
-        first += len(each.pieces)
     return JobLedgers(runner, settings, samples, kept)
 
 
@@ -166,17 +169,20 @@ def settle_rules(ledgers: JobLedgers) -> list[set[int]]:
 
     Gives the pieces of each feed that validation was chosen from.
     """
-    rules = [rule for kind in RULES if (rule := kind.of(ledgers.settings)) is not None]
+    rules = rules_of(ledgers.settings)
     trains, validation = ledgers.settings.only != "validation", None
-    if early := next((n + 1 for n, rule in enumerate(rules) if isinstance(rule, Validation)), 0):
+    early = next((n + 1 for n, rule in enumerate(rules) if isinstance(rule, Validation)), 0)
+    rules[:early] = [rule.load(ledgers) for rule in rules[:early]]
+    if early:
         same_ledger = trains and not any(rule.columns for rule in rules[early:])
         for sample, feed in zip(ledgers.samples, ledgers.feeds, strict=True):
-            sample.aim(feed.validation, count_all=same_ledger and bool(feed.train))
+            sample.aim(feed.validation, rules[:early], count_all=same_ledger and bool(feed.train))
         ledgers.settle(rules[:early])
         rules[early - 1] = validation = ledgers.rules[-1]
     drawn_from = [{task.number for task in sample.pieces} for sample in ledgers.samples]
     if trains:
+        rules[early:] = [rule.load(ledgers) for rule in rules[early:]]
         for sample, feed in zip(ledgers.samples, ledgers.feeds, strict=True):
-            sample.aim(feed.train and feed.train + (feed.validation or 0), count_all=True)
+            sample.aim(feed.train and feed.train + (feed.validation or 0), rules, count_all=True)
         ledgers.settle(rules, validation)
     return drawn_from

@@ -12,7 +12,8 @@ from pipelines.inputs import SliceRead
 from pipelines.ledger.documents import read_documents
 from pipelines.ledger.measure import Ledger
 from transforms.documents import Documents
-from transforms.rules.base import Rule, Verdicts
+from transforms.rules.base import Rule
+from transforms.rules.verdicts import Verdicts
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,8 @@ class Judge:
 
     def _judge(self, task: Task, first: int, rows: np.ndarray) -> Verdicts:
         ledger = self.ledgers[task.group]
-        verdicts = Verdicts(ledger.feed, task.group, ledger.first_piece + task.number, first, rows)
-        for rule in self.rules:
+        verdicts = Verdicts(ledger.feed, task.group, ledger.first_slices[task.number], first, rows)
+        for verdicts.rule, rule in enumerate(self.rules):
             rule.judge(verdicts)
         return verdicts
 
@@ -46,7 +47,7 @@ class Judge:
             count = len(documents.texts)
             while stored and len(ahead) < count and (more := next(stored, None)) is not None:
                 ahead = np.concatenate([ahead, more])
-            rows, ahead = ahead[:count] if stored else ledger.measure(documents, counted=0), ahead[count:]
+            rows, ahead = ahead[:count] if stored else ledger.measure(documents, 0, {}), ahead[count:]
             if stored and not np.array_equal(rows["hash"], documents.hashes):
                 raise _changed(ledger, task)
             yield documents, self._judge(task, documents.first, rows)

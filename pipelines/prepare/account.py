@@ -15,8 +15,9 @@ from pipelines.ledger.settle import JobLedgers
 from pipelines.prepare.encode import Account, Encoded
 from pipelines.prepare.plan import Plan
 from transforms.rules import TOO_SHORT
-from transforms.rules.base import TRAIN, VALIDATION
+from transforms.rules.base import Rule
 from transforms.rules.validation import VALIDATION_COPY
+from transforms.rules.verdicts import TRAIN, VALIDATION
 
 
 def _reads(accounts: dict[int, Account], pieces: Collection[int]) -> dict[int, list[SliceRead]]:
@@ -61,6 +62,7 @@ def add_splits(
             # What an earlier release chose instead is barred as a copy, but it is in the folder.
             verdicts[VALIDATION_COPY] -= held[VALIDATION, record.name].documents - verdicts[VALIDATION]
         reasons = Counter({reason: n for reason, n in verdicts.items() if reason not in (TRAIN, VALIDATION)})
+        _warn_of_heavy_losses(record.name, ledgers.rules if TRAIN in plan.splits else [], verdicts)
         for split, asked in ((TRAIN, feed.train), (VALIDATION, feed.validation)):
             if split not in plan.splits or (feed.own_validation if split == TRAIN else asked == 0):
                 continue
@@ -83,6 +85,19 @@ def add_splits(
                 epochs_estimated=share < 1,
                 dropped=dict(sorted(dropped.items())),
                 units_cut=sum(each.units_cut.get(split, 0) for each in accounts),
+            )
+
+
+def _warn_of_heavy_losses(source: str, rules: list[Rule], verdicts: Counter[str]) -> None:
+    cleaning = [rule for rule in rules if rule.flag]
+    for number, rule in enumerate(cleaning):
+        taken = sum(
+            verdicts[reason] for reason in rule.reasons if not any(reason in r.reasons for r in cleaning[:number])
+        )
+        if 5 * taken > verdicts.total():
+            logging.getLogger("tokenloom").warning(
+                f"{rule.flag} left out {taken / verdicts.total():.0%} of {source}'s documents ({taken:,} of "
+                f"{verdicts.total():,}). If you did not expect that, see `tokenloom report`."
             )
 
 

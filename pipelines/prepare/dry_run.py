@@ -19,6 +19,7 @@ from pipelines.prepare.listing import list_feeds
 from pipelines.prepare.plan import Plan, make_plan, resolve
 from pipelines.results import Forecast, SourceForecast
 from transforms.examples import make_examples
+from transforms.rules import rules_of
 
 _SAMPLE_BYTES = 32_000_000  # per source, and at most per piece
 _MIN_PIECES = 4
@@ -60,6 +61,7 @@ def forecast(settings: PrepareSettings, execution: Execution) -> Forecast:
         plan = make_plan(settings, feeds)
         looks = by_input(len(inputs), tasks, runner.map(Stage("Sampling", _look, _Seen, plan, tasks)))
 
+    cleaning = [rule.flag for rule in rules_of(settings) if rule.flag]
     sources, streams, text, tokens = [], Counter[int](), 0.0, 0.0
     for number, feed in enumerate(feeds):
         own = [(all_tasks[number][piece], seen) for piece, seen in looks[number].items()]
@@ -79,7 +81,7 @@ def forecast(settings: PrepareSettings, execution: Execution) -> Forecast:
             SourceForecast(
                 name=feed.source.name + (" (own validation)" if feed.own_validation else ""),
                 available=has,
-                estimated=scale != 1 or settings.dedup,
+                estimated=scale != 1 or bool(cleaning),
                 train=feed.train,
                 validation=feed.validation,
                 epochs=round((train if feed.train is None else feed.train) / left, 4) if left else 0,
@@ -90,4 +92,4 @@ def forecast(settings: PrepareSettings, execution: Execution) -> Forecast:
     for stream, amount in streams.items():
         shards[plan.describe_stream(stream)[0]] += -(-amount // plan.units_per_shard)
     scratch, written = disk_needed(plan, text, tokens)
-    return Forecast(plan.layout.unit, sources, shards, written, scratch)
+    return Forecast(plan.layout.unit, sources, shards, written, scratch, cleaning)

@@ -16,7 +16,7 @@ from corpusio.columns import In, schema, to_batch
 from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
-from pipelines.inputs import Input, SliceRead, by_input, first_slices, rough_size
+from pipelines.inputs import SliceRead, by_input, rough_size
 from pipelines.ledger.sample import Sample
 from pipelines.ledger.settle import JobLedgers
 from pipelines.ledger.verdicts import Judge
@@ -27,7 +27,7 @@ from transforms.count import offsets
 from transforms.documents import Documents
 from transforms.examples import Examples, Shaping, make_examples
 from transforms.identity import shuffle_keys
-from transforms.rules.base import Verdicts
+from transforms.rules.verdicts import Verdicts
 
 _SCHEMA = schema(In.SPOOL)
 _ROW_BYTES = 110  # of those columns, without ids and text
@@ -53,7 +53,6 @@ class Encoded:
 class _Encoding:
     plan: Plan
     judge: Judge
-    first_slices: list[list[int]]  # by feed and piece
 
 
 def _columns(documents: Documents, rows: np.ndarray, examples: Examples, shaping: Shaping) -> dict[str, Any]:
@@ -93,7 +92,7 @@ def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[
         for epochs, chosen, caps in _epochs(verdicts, split, shaping):
             examples = make_examples([documents.texts[n] for n in chosen.tolist()], shaping, caps)
             columns = _columns(documents, rows := chosen[examples.document], examples, shaping)
-            columns["slice"] = documents.slices[rows] + job.first_slices[task.group][task.number]
+            columns["slice"] = documents.slices[rows] + verdicts.piece
             if 0 in epochs:
                 account.too_short[split] += len(chosen) - int(np.count_nonzero(columns["chunk"] == 0))
                 account.units_cut[split] += int(examples.remainder.sum())
@@ -123,22 +122,22 @@ def _stream_sizes(plan: Plan, samples: list[Sample]) -> np.ndarray:
             text += (size := known.bytes if known else rough_size(task.item.slices))
             documents += known.documents if known else size / 1000
         examples = documents + (text / 3 / shaping.max_length if shaping.max_length else 0)
-        units = sample.totals()[1] if feed.train and "train" in plan.splits else text / BYTES_PER_UNIT[shaping.unit]
+        units = sample.totals().units if feed.train and "train" in plan.splits else text / BYTES_PER_UNIT[shaping.unit]
         for split, budget in (("train", feed.train), ("validation", feed.validation)):
             share = 1 if budget is None else min(budget / (units or 1), max(feed.source.max_epochs, 1))
             sizes[plan.stream(split, feed.source_number)] += share * (examples * _ROW_BYTES + text * per_byte)
     return sizes * [plan.describe_stream(stream)[0] in plan.splits for stream in range(len(sizes))]
 
 
-def encode(runner: Runner, plan: Plan, inputs: list[Input], ledgers: JobLedgers, scratch: str) -> Encoded:
-    settings, spec, job = plan.settings, plan.shaping.tokenizer, _Encoding(plan, ledgers.judge, first_slices(inputs))
+def encode(runner: Runner, plan: Plan, ledgers: JobLedgers, scratch: str) -> Encoded:
+    settings, spec, job = plan.settings, plan.shaping.tokenizer, _Encoding(plan, ledgers.judge)
     shaping = replace(plan.shaping, tokenizer=None), spec and (spec.sha256, spec.allow_special, spec.engine)
     order = settings.seed, settings.no_shuffle, settings.no_mix, plan.splits, [feed.train for feed in plan.feeds]
-    folder = storage.join(scratch, ledgers.key("examples", range(len(inputs)), shaping, order))
+    folder = storage.join(scratch, ledgers.key("examples", range(len(plan.feeds)), shaping, order))
     tasks = [task for sample in ledgers.samples for task in sample.pieces]
     stage = Stage("Encoding", _encode_piece, Account, job, tasks)
     if settings.no_shuffle:
         accounts, spools = spool_in_order(runner, stage, folder)
     else:
         accounts, spools = spool_shuffled(runner, stage, folder, _stream_sizes(plan, ledgers.samples))
-    return Encoded(folder, spools, by_input(len(inputs), tasks, accounts))
+    return Encoded(folder, spools, by_input(len(plan.feeds), tasks, accounts))

@@ -17,6 +17,7 @@ from pipelines.ledger.settle import open_ledgers, settle_rules
 from pipelines.prepare import account
 from pipelines.prepare.checks import check_not_empty, check_space
 from pipelines.prepare.encode import encode
+from pipelines.prepare.evidence import find_evidence, write_evidence
 from pipelines.prepare.listing import list_feeds
 from pipelines.prepare.plan import Plan, make_plan, resolve
 from pipelines.prepare.publish import claim, kept_split, make_manifest, publish
@@ -35,14 +36,15 @@ def prepare(settings: PrepareSettings, execution: Execution) -> tuple[Manifest, 
     folder = OutputFolder(output, "prepare", execution.overwrite)
     with Runner(execution, rough_size(files), urls_of(files, output, work, cache), work) as runner, folder:
         plan = make_plan(settings, feeds)  # the tokenizer loads while the workers start
-        earlier = folder.earlier(settings, inputs, {"tokenizer": plan.tokenizer_record, "layout": plan.layout})
+        same = {"tokenizer": plan.tokenizer_record, "layout": plan.layout, "consulted": plan.consulted}
+        earlier = folder.earlier(settings, inputs, same)
         if earlier and set(plan.splits) <= set(earlier.splits) and folder.is_done(earlier, clean_up):
             logging.getLogger("tokenloom").info("%s already holds this job. Nothing to do.", output)
             return earlier, counts_of(earlier, len(earlier.shards))
         check_space(plan, inputs, work, output)
         scratch.mention_earlier_work(work)
-        manifest = _steps(runner, plan, inputs, folder, kept_split(folder, earlier, plan), work, cache or work)
-        return manifest, publish(folder, plan, manifest, runner.reused, clean_up)
+        manifest, reused = _steps(runner, plan, inputs, folder, kept_split(folder, earlier, plan), work, cache or work)
+        return manifest, publish(folder, plan, manifest, reused, clean_up)
 
 
 def _steps(
@@ -53,13 +55,14 @@ def _steps(
     kept: PreparedFolder | None,
     work: str,
     cache: str,
-) -> Manifest:
+) -> tuple[Manifest, int]:
+    """Also gives how many shards an earlier run had written."""
     # Measure, and give verdicts.
     ledgers = open_ledgers(runner, plan.settings, plan.feeds, inputs, plan.shaping, cache, kept)
     validation_pieces = settle_rules(ledgers)
 
     # Encode, and shuffle.
-    encoded = encode(runner, plan, inputs, ledgers, work)
+    encoded = encode(runner, plan, ledgers, work)
     sources = account.source_records(plan, inputs, encoded)
     check_not_empty(plan, encoded)
 
@@ -69,9 +72,16 @@ def _steps(
     with_tokens, shuffled = plan.shaping.tokenizer is not None, not plan.settings.no_shuffle
     writing = Writing(folder.url, plan.layout, encoded.folder, origins, with_tokens, shuffled)
     tasks = plan_shards(runner, writing, encoded.spools, plan.units_per_shard, plan.describe_stream)
-    claim(folder, plan, [task.item[0] for task in tasks], kept)
+    evidence = find_evidence(runner, ledgers, sources, origins.get("train"), folder.url)
+    claim(folder, plan, [task.item[0] for task in tasks], evidence.paths, kept)
     records = storage.join(work, scratch.step_key("shards", encoded.folder, stored(plan.settings), plan.layout))
     shards = write_shards(runner, writing, tasks, records) + (kept.manifest.shards if kept else [])
+    reused = runner.reused
 
+    # Account for every document.
     account.add_splits(sources, plan, ledgers, encoded, shards)
-    return make_manifest(plan, sources, shards, kept)
+    manifest = make_manifest(plan, sources, shards, kept)
+    manifest.evidence += write_evidence(runner, evidence)
+    for rule in ledgers.rules if "train" in plan.splits else ():
+        rule.review(ledgers, manifest)
+    return manifest, reused

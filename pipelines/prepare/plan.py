@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from corpusio.errors import UsageError
-from corpusio.folders.manifest import Layout, TokenizerRecord
+from corpusio.folders.manifest import InputRecord, Layout, TokenizerRecord
 from corpusio.formats import FORMATS, TEXT_FORMAT
 from corpusio.settings import PrepareSettings
 from pipelines.shards.write import check_shard
 from tokenizer.load import load_tokenizer
 from transforms.examples import Shaping
 from transforms.feeds import Feed
+from transforms.rules import rules_of
 from transforms.segment import Segmenter
 
 # Each is about 100M tokens of English web text.
@@ -29,6 +30,7 @@ class Plan:
     feeds: list[Feed]
     shaping: Shaping
     layout: Layout
+    consulted: list[InputRecord]  # the files that its rules read
 
     @property
     def has_validation(self) -> bool:
@@ -84,6 +86,9 @@ def resolve(settings: PrepareSettings) -> PrepareSettings:
         "--drop-remainder drops chunks shorter than --max-length. Add that.": (
             settings.drop_remainder and not settings.max_length
         ),
+        "--decontaminate-validation has no validation to protect. Set --validation-units or --validation-path.": (
+            settings.decontaminate_validation and not settings.has_validation
+        ),
         "--max-length cannot count documents. Choose another --unit.": unit == "documents" and settings.max_length,
     }
     if found := [problem for problem, present in problems.items() if present]:
@@ -133,7 +138,9 @@ def make_plan(settings: PrepareSettings, feeds: list[Feed]) -> Plan:
         dtype=layout.dtype,
         keep_text=TEXT_FORMAT in settings.format,
     )
-    plan = Plan(settings, feeds, shaping, layout)
+    plan = Plan(
+        settings, feeds, shaping, layout, [file for rule in rules_of(settings) for file in rule.consults(settings)]
+    )
     check_shard(layout, 1, plan.units_per_shard if settings.unit == "tokens" else 1)
     streams = {plan.stream(split, feed.source_number) for feed in feeds for split in ("train", "validation")}
     if len({tuple(map(str.lower, plan.describe_stream(stream))) for stream in streams}) < len(streams):

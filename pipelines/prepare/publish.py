@@ -25,12 +25,16 @@ def kept_split(folder: OutputFolder, earlier: Manifest | None, plan: Plan) -> Pr
     shards = [shard for shard in earlier.shards if shard.split in others]
     if missing := folder.missing([file for shard in shards for file in shard.files]):
         raise InputError(f"{folder.url} has lost {missing[0]}, or part of it. Leave out --only, to write both splits.")
+    if "train" not in others:  # the run that writes training accounts for the rules
+        earlier = replace(earlier, evidence=[], decontamination={})
     return PreparedFolder(folder.url, replace(earlier, splits=others, shards=shards))
 
 
-def claim(folder: OutputFolder, plan: Plan, shards: list[Shard], kept: PreparedFolder | None) -> None:
+def claim(
+    folder: OutputFolder, plan: Plan, shards: list[Shard], others: list[str], kept: PreparedFolder | None
+) -> None:
     """Take over every path that the job will write."""
-    paths = [path for shard in shards for path in shard_paths(shard, plan.layout)] + [TOKEN_COUNTS]
+    paths = [path for shard in shards for path in shard_paths(shard, plan.layout)] + [TOKEN_COUNTS, *others]
     paths += filter(None, {FORMATS[name].sidecar_path(shard) for shard in shards for name in plan.layout.formats})
     if spec := plan.shaping.tokenizer:
         paths += [f"{TOKENIZER_FOLDER}/{name}" for name in tokenizer_files(spec)]
@@ -55,6 +59,9 @@ def make_manifest(
         tokenizer=plan.tokenizer_record,
         layout=plan.layout,
         splits=sorted([*plan.splits, *(kept.manifest.splits if kept else ())]),
+        consulted=plan.consulted,
+        decontamination=kept.manifest.decontamination if kept else {},
+        evidence=kept.manifest.evidence if kept else [],
     )
 
 

@@ -14,6 +14,7 @@ def changes(url: str, manifest: Manifest, settings: Reading, inputs: list[Input]
     before = stored(restored(manifest.settings, type(settings), url))  # with newer settings' defaults
     read = {record for source in manifest.sources for record in source.inputs}
     changed = {record.url for record in read ^ {record for each in inputs for record in each.records}}
+    changed |= {record.url for record in {*manifest.consulted} ^ {*extra.get("consulted", ())}}
     fields = {name: getattr(manifest, name) for name in extra}
     return (
         _differences(before, stored(settings))

@@ -7,7 +7,7 @@ class Shouting(Rule, frozen=True):
     reasons = {"shouting": "Written in capitals"}
     columns = {"shouts": bool}
 
-    def measure(self, documents):
+    def measure(self, documents, found):
         return {"shouts": [text.isupper() for text in documents.texts]}
 
     def judge(self, verdicts):

@@ -122,6 +122,7 @@ def _print_origin(origin: "Origin", more: dict[str, str]) -> None:
         "source": origin.source,
         "file": origin.file,
         "row": row,
+        "hash": origin.hash,
         "epoch": str(origin.epoch),
         "chunk": f"{origin.chunk}{', of a document that was cut short' * origin.truncated}",
         "example": f"{origin.split}:{origin.example}",

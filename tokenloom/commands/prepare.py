@@ -1,7 +1,10 @@
 import logging
 from typing import TYPE_CHECKING
 
+from msgspec.structs import astuple
+
 from corpusio.folders.counts import TokenCounts
+from corpusio.folders.evidence import EVIDENCE_FOLDER
 from corpusio.settings import PrepareSettings
 from pipelines.execution import Execution
 from pipelines.results import Forecast
@@ -64,6 +67,13 @@ def print_prepared(folder: "PreparedFolder", counts: TokenCounts) -> None:
             notes += [f"documents left out: {left_out}"] if left_out else []
             if notes:
                 say(f"{source.name} {split}: {'; '.join(notes)}.")
+    if manifest.decontamination:
+        say()
+        sets = [[name, *astuple(each)] for name, each in manifest.decontamination.items()]
+        print_table(["set", "items", "too short to check", "found", "documents removed"], sets)
+        say()
+    if manifest.evidence:
+        say(f"What each document that was left out matched: {folder.url}/{EVIDENCE_FOLDER}")
     for line in (line for format in folder.formats for line in format.notes(folder)):
         say(line)
     if manifest.tokenizer:
@@ -93,4 +103,6 @@ def _print_forecast(plan: Forecast) -> None:
             say(f"{source.name} is too small for its budget. See --max-epochs and --on-short take-all.")
     say("Shards: " + ", ".join(f"~{count:,} {split}" for split, count in plan.estimated_shards.items()) + ".")
     say(f"Disk: ~{size(plan.estimated_output_bytes)} of output, and ~{size(plan.estimated_scratch_bytes)} of scratch.")
+    if plan.rules_left_out:
+        say(f"The estimates leave out {', '.join(plan.rules_left_out)}, so the sources may have less.")
     say("~ marks an estimate. Nothing was written.")

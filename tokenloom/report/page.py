@@ -60,6 +60,7 @@ class Page:
     dropped: Table
     rejected: list[RejectedRow]
     samples: list[Preview]
+    pairs: list[tuple[str, Preview, Preview]] = field(default_factory=list)  # a reason, a document, and its match
     cautions: list[str] = field(default_factory=list)
     snippets: list[Snippet] = field(default_factory=list)
     snippets_note: str = ""

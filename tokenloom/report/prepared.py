@@ -1,9 +1,10 @@
 """The report of a prepared folder, from its manifest and its index."""
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from corpusio import storage
 from corpusio.folders.counts import TokenCounts
+from corpusio.folders.evidence import Pair, Place, read_pairs
 from corpusio.folders.manifest import Manifest, SourceRecord
 from corpusio.folders.prepared import PreparedFolder
 from pipelines.inspect.lookup import input_of
@@ -57,15 +58,33 @@ def prepared_page(folder: PreparedFolder, shown_as: str, counts: TokenCounts) ->
         shares={"Asked": asked, "Got": got} if budgeted else {"Got": got},
         mix=_mix(manifest, split, layout.unit),
         charts=[*_lengths(view, colours), _balance(view, colours)],
-        tables=page.ratio_tables(unmarked, languages, "Markers are left out." if markers else ""),
+        tables=page.ratio_tables(unmarked, languages, "Markers are left out." if markers else "") + _sets(manifest),
         rows=counts.rows,
         dropped=_dropped(folder, layout.unit),
         rejected=counts.rejected_rows,
         samples=_samples(view, [name for name, own in counts.splits[split].sources.items() if own.documents]),
+        pairs=list(map(_pair, read_pairs(url, manifest))),
         cautions=folder.cautions(),
         snippets=[Snippet(each.name, each.readers, each.snippet(local, split, layout)) for each in folder.formats],
         snippets_note=f"{copy_first}Each opens the {split} split.",
     )
+
+
+def _sets(manifest: Manifest) -> list[Table]:
+    rows = [[name, *astuple(each)] for name, each in manifest.decontamination.items()]
+    header = ["Set", "Items", "Too short to check", "Found", "Documents removed"]
+    return [Table("Decontamination", header, rows)] if rows else []
+
+
+def _pair(pair: Pair) -> tuple[str, Preview, Preview]:
+    def sample(place: Place, text: str) -> Preview:
+        row = f"row {place.row}{f' after byte {place.from_byte}' if place.from_byte else ''}"
+        return Preview(
+            place.source or place.set or "", place.item or f"{(place.file or '').rpartition('/')[2]}, {row}", text
+        )
+
+    removal = pair.removal
+    return describe(removal.reason), sample(removal.document, pair.text), sample(removal.matched, pair.matched_text)
 
 
 def _epochs(source: SourceRecord) -> str | float:

@@ -1,20 +1,33 @@
 """The rules that give documents their verdicts. A new one is a module here and a line in this table."""
 
+from corpusio.settings import PrepareSettings
 from transforms.rules.base import Rule
 from transforms.rules.budget import Budget
+from transforms.rules.decontaminate import Decontaminate
 from transforms.rules.dedup import Dedup
+from transforms.rules.exclude import Exclude
+from transforms.rules.near_dedup import NearDedup
 from transforms.rules.seen import Seen
 from transforms.rules.validation import Validation
+from transforms.rules.validation_overlap import ValidationOverlap
 
 # They run in this order, and the first reason stands. Those down to Validation decide what it may choose from.
 RULES: list[type[Rule]] = [
+    Exclude,
+    Decontaminate,
     Seen,
     Validation,
+    ValidationOverlap,
     Dedup,
+    NearDedup,
     Budget,
 ]
 
 TOO_SHORT = "too_short"  # encoding finds this one
+
+
+def rules_of(settings: PrepareSettings) -> list[Rule]:
+    return [rule for kind in RULES if (rule := kind.of(settings)) is not None]
 
 
 def describe(reason: str) -> str:

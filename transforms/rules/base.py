@@ -1,84 +1,40 @@
-"""What a rule is, what it judges, and what it may ask of a job's ledgers."""
+"""What a rule is, and what it may ask of a job's ledgers."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from msgspec import Struct
 
 from corpusio.errors import InputError
-from corpusio.row_files import load_own
+from corpusio.folders.manifest import InputRecord, Manifest
 from corpusio.settings import PrepareSettings
-from corpusio.storage import join
 from transforms.documents import Documents
 from transforms.feeds import Feed
-
-TRAIN, VALIDATION = "train", "validation"  # any other verdict is a reason to leave a document out
-PLACE: dict[str, Any] = {"piece": "<i4", "document": "<u4"}  # the columns that lead a row back to its document
-MARK = np.dtype(list(PLACE.items()))
+from transforms.rules.verdicts import Marks, Verdicts
 
 
 class TooSmall(InputError):
     """A source cannot meet its budget."""
 
 
-@dataclass
-class Verdicts:
-    """Consecutive rows of a piece's ledger, with what the rules so far have made of them. All begin as TRAIN."""
+class Totals(NamedTuple):
+    """Of a feed's sample."""
 
-    feed: Feed
-    feed_number: int
-    piece: int  # among the job's
-    first: int  # how many of the piece's documents came before these
-    rows: np.ndarray
-    caps: dict[int, int] = field(default_factory=dict)  # the units that some rows give in their last epoch
-
-    def __post_init__(self) -> None:
-        self.epochs = np.ones(len(self.rows), np.int32)
-        self._codes, self._names = np.zeros(len(self.rows), np.uint8), [TRAIN]
-
-    @property
-    def originals(self) -> np.ndarray:
-        """The hash of each whole document, of which validation from a prepared folder may hold a part."""
-        return self.rows["original" if self.feed.own_validation else "hash"]
-
-    def having(self, *verdicts: str) -> np.ndarray:
-        return np.array([name in verdicts for name in self._names])[self._codes]
-
-    def give(self, verdict: str, where: np.ndarray | bool, instead_of: tuple[str, ...] = (TRAIN,)) -> None:
-        if verdict not in self._names:
-            self._names.append(verdict)
-        self._codes[where & self.having(*instead_of)] = self._names.index(verdict)
-
-    def cap(self, where: np.ndarray, units: int) -> None:
-        self.caps |= dict.fromkeys(where.nonzero()[0].tolist(), units)
-
-    def counts(self) -> dict[str, int]:
-        return {self._names[code]: count for code, count in enumerate(np.bincount(self._codes).tolist()) if count}
-
-    def to_send(self, numbers: np.ndarray, dtype: np.dtype, **columns: Any) -> np.ndarray:
-        """Some rows as `dtype`. A column that is not given is their PLACE, or the ledger's."""
-        rows, columns = np.empty(len(numbers), dtype), {"piece": self.piece, "document": self.first + numbers} | columns
-        for name in dtype.names or ():
-            rows[name] = columns[name] if name in columns else self.rows[name][numbers]
-        return rows
+    documents: int
+    bytes: int
+    units: int
+    counted: float  # the share of its texts, from the lowest validation key up, that `units` covers
 
 
-class Marks(Struct, frozen=True):
-    """Rows that an exchange sent back to their documents: a file for each piece that has any."""
+class Match(Struct, frozen=True, omit_defaults=True):
+    """What a document was left out for resembling: another document, or an item of an evaluation set."""
 
-    folder: str = ""
-    pieces: frozenset[int] = frozenset()
-
-    def of(self, verdicts: Verdicts, dtype: np.dtype = MARK) -> tuple[np.ndarray, np.ndarray]:
-        """Which of these documents have a mark, and their marks."""
-        url, found = join(self.folder, f"{verdicts.piece}.marks"), np.zeros(len(verdicts.rows), bool)
-        marks = load_own(url, dtype) if verdicts.piece in self.pieces else np.empty(0, dtype)
-        marks = marks[slice(*(bisect_left(marks["document"], verdicts.first + n) for n in (0, len(found))))]
-        found[marks["document"] - verdicts.first] = True
-        return found, marks
+    document: tuple[int, int, int, int] | None = None  # its PLACE, its slice in the piece, and its line
+    set: str | None = None
+    item: str | None = None  # its place in the set
+    item_number: int = 0
+    shared_ngrams: int | None = None
 
 
 class Regrouping(NamedTuple):
@@ -88,9 +44,11 @@ class Regrouping(NamedTuple):
     feeds: list[int]
     send: Callable[[Verdicts], np.ndarray]
     sent: np.dtype
-    receive: Callable[[np.ndarray], np.ndarray]  # gets rows sorted by key, then by PLACE, and all of a key's at once
+    receive: Callable[[Iterator[np.ndarray]], Iterator[np.ndarray]]  # gets parts sorted by key, `held_out` first, PLACE
     received: np.dtype  # the columns of its result that are kept
     send_indexed: Callable[[np.ndarray], np.ndarray] | None = None  # rows for the hashes of the kept split
+    copies: int = 1  # about how many rows are sent for each document
+    splits_keys: bool = False  # whether a key's rows may run on into the next part. Its low 11 bits must then be 0
 
 
 class Ledgers(Protocol):
@@ -98,13 +56,13 @@ class Ledgers(Protocol):
 
     settings: PrepareSettings
     feeds: list[Feed]
+    rules: list["Rule"]  # those that are settled
     kept_split: str | None  # one that the output folder holds, and that this run adds to
 
     def kept_hashes(self) -> np.ndarray:
         """That split's, sorted."""
 
-    def totals(self, feeds: list[int]) -> dict[int, tuple[int, int, float]]:
-        """Each feed's documents and units, and the share of its texts, by validation key, whose units are counted."""
+    def totals(self, feeds: list[int]) -> dict[int, Totals]: ...
 
     def widen(self, feeds: Iterable[int]) -> bool:
         """Ask for more of feeds that have too little. If there is any, the rules are settled again."""
@@ -120,6 +78,12 @@ class Ledgers(Protocol):
     def mark(self, how: Regrouping) -> Marks:
         """Send the received rows back to their PLACE."""
 
+    def found(self, rule: "Rule", feeds: list[int]) -> set[int]:
+        """All that the rule's `measure` found in some feeds."""
+
+    def texts(self, label: str, places: np.ndarray, most: int | None = None) -> list[str]:
+        """Read the documents at some PLACEs again, up to so many characters of each."""
+
     def share(self, rows: np.ndarray) -> str:
         """The URL at which every worker can load these."""
 
@@ -128,19 +92,33 @@ class Rule(Struct, frozen=True, tag=True):
     """Its fields are its settings and what `settle` found. They are part of the keys of the steps after it."""
 
     reasons: ClassVar[dict[str, str]] = {}  # those that it gives, each described in a few words
-    columns: ClassVar[dict[str, Any]] = {}  # those that it adds to the ledger, with their NumPy types
+    flag: ClassVar[str | None] = None  # the option that asks for it, if it cleans the data
+    has_matches: ClassVar[bool] = False  # whether the folder records what each document that it leaves out matched
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """Those that it adds to the ledger, with their NumPy types."""
+        return {}
 
     @classmethod
     def of(cls, settings: PrepareSettings) -> Self | None:
         """None if the job has no use for it."""
         return cls()
 
+    def consults(self, settings: PrepareSettings) -> list[InputRecord]:
+        """The files that it reads. If one changes, the job is another job."""
+        return []
+
+    def load(self, ledgers: Ledgers) -> Self:
+        """Get what `measure` needs, once. A later rule than validation can read validation's verdicts here."""
+        return self
+
     def measuring(self) -> Self:
         """Itself, less any field that `measure` does not depend on. This is part of the ledger's key."""
         return self
 
-    def measure(self, documents: Documents) -> dict[str, Any]:
-        """Its `columns`, for a batch."""
+    def measure(self, documents: Documents, found: set[int]) -> dict[str, Any]:
+        """Its `columns`, for a batch. It may add a few numbers to `found`."""
         return {}
 
     def settle(self, ledgers: Ledgers) -> Self:
@@ -149,6 +127,16 @@ class Rule(Struct, frozen=True, tag=True):
 
     def judge(self, verdicts: Verdicts) -> None:
         raise NotImplementedError
+
+    def matches(self, verdicts: Verdicts, numbers: np.ndarray) -> list[Match]:
+        """For some of the rows that it left out, if it `has_matches`."""
+        raise NotImplementedError
+
+    def item_text(self, match: Match) -> str:
+        raise NotImplementedError
+
+    def review(self, ledgers: Ledgers, manifest: Manifest) -> None:
+        """Once all verdicts stand: warn, or enter its findings."""
 
     def has(self, split: str, feed: int) -> int | None:
         """The units that a feed has for a split, if settling counted them all."""

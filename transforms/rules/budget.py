@@ -15,8 +15,9 @@ from corpusio.settings import PrepareSettings
 from transforms.feeds import Feed
 from transforms.hashing import buckets
 from transforms.identity import ranks
-from transforms.rules.base import TRAIN, Cut, Ledgers, Rule, TooSmall, Verdicts, reach
+from transforms.rules.base import Cut, Ledgers, Rule, TooSmall, reach
 from transforms.rules.validation import OVER_BUDGET
+from transforms.rules.verdicts import TRAIN, Verdicts
 
 _MOST_BUCKETS = 2**14
 _RANKED = row_type("units", rank="<u8")
@@ -52,7 +53,7 @@ class Budget(Rule, frozen=True):
     def settle(self, ledgers: Ledgers) -> Self:
         feeds, budgets = ledgers.feeds, {n: feed.train for n, feed in enumerate(ledgers.feeds) if feed.train}
         # With the square root of a feed's documents, neither the histogram nor a bucket is large.
-        sizes = {n: min(_MOST_BUCKETS, math.isqrt(each[0]) + 1) for n, each in ledgers.totals(list(budgets)).items()}
+        sizes = {n: min(_MOST_BUCKETS, math.isqrt(t.documents) + 1) for n, t in ledgers.totals(list(budgets)).items()}
         work = partial(_histogram, self.seed, sizes)
         histograms = ledgers.collect("Selecting", list(budgets), work, np.dtype(np.int64), add=True)
         available = {number: int(histograms[number].sum()) for number in budgets}

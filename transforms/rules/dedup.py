@@ -1,5 +1,6 @@
 """--dedup: of the copies of a text, keep the first in the order of the sources."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -8,9 +9,11 @@ from msgspec.structs import replace
 from corpusio.columns import row_type
 from corpusio.settings import PrepareSettings
 from transforms.hashing import first_copies, hash_numbers
-from transforms.rules.base import MARK, PLACE, TRAIN, VALIDATION, Ledgers, Marks, Regrouping, Rule, Verdicts
+from transforms.rules.base import Ledgers, Regrouping, Rule
 from transforms.rules.validation import VALIDATION_COPY
+from transforms.rules.verdicts import MARK, PLACE, TRAIN, VALIDATION, Marks, Verdicts
 
+DUPLICATE = "duplicate"
 _COPY = row_type("hash", key="<u8", held_out=bool, **PLACE)
 
 
@@ -27,7 +30,8 @@ def _send(verdicts: Verdicts) -> np.ndarray:
 
 
 class Dedup(Rule, frozen=True):
-    reasons = {"duplicate": "Exact duplicate"}
+    reasons = {DUPLICATE: "Exact duplicate"}
+    flag = "--dedup"
 
     firsts: Marks = Marks()
 
@@ -37,7 +41,8 @@ class Dedup(Rule, frozen=True):
 
     def settle(self, ledgers: Ledgers) -> Self:
         feeds = [number for number, feed in enumerate(ledgers.feeds) if not feed.own_validation]
-        return replace(self, firsts=ledgers.mark(Regrouping("Finding duplicates", feeds, _send, _COPY, _firsts, MARK)))
+        how = Regrouping("Finding duplicates", feeds, _send, _COPY, partial(map, _firsts), MARK)
+        return replace(self, firsts=ledgers.mark(how))
 
     def judge(self, verdicts: Verdicts) -> None:
-        verdicts.give("duplicate", ~self.firsts.of(verdicts)[0], instead_of=(TRAIN, VALIDATION_COPY))
+        verdicts.give(DUPLICATE, ~self.firsts.of(verdicts)[0], instead_of=(TRAIN, VALIDATION_COPY))

@@ -3,6 +3,7 @@
 The same release would never choose one. But an earlier release may have set other texts aside.
 """
 
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,8 @@ from msgspec.structs import replace
 
 from corpusio.columns import row_type
 from transforms.hashing import contains, first_copies, hash_numbers
-from transforms.rules.base import MARK, PLACE, TRAIN, Ledgers, Marks, Regrouping, Rule, Verdicts
+from transforms.rules.base import Ledgers, Regrouping, Rule
+from transforms.rules.verdicts import MARK, PLACE, TRAIN, Marks, Verdicts
 
 _TEXT = row_type("hash", key="<u8", **PLACE)
 _INDEXED = -1  # stands for the piece of a row from the index
@@ -43,9 +45,9 @@ class Seen(Rule, frozen=True):
         if ledgers.kept_split != TRAIN:
             return self
         feeds = [number for number, feed in enumerate(ledgers.feeds) if feed.validation != 0]
-        how = Regrouping("Comparing with training", feeds, _send, _TEXT, _listed, MARK, _send_indexed)
+        how = Regrouping("Comparing with training", feeds, _send, _TEXT, partial(map, _listed), MARK, _send_indexed)
         return replace(self, marks=ledgers.mark(how))
 
     def judge(self, verdicts: Verdicts) -> None:
-        if self.marks.pieces:
+        if self.marks.files:
             verdicts.give("seen", self.marks.of(verdicts)[0])

@@ -11,7 +11,8 @@ from corpusio.row_files import load_shared
 from corpusio.settings import PrepareSettings
 from transforms.hashing import HashSet, contains, grouped
 from transforms.identity import ranks, validation_keys
-from transforms.rules.base import TRAIN, VALIDATION, Cut, Ledgers, Regrouping, Rule, TooSmall, Verdicts, reach
+from transforms.rules.base import Cut, Ledgers, Regrouping, Rule, TooSmall, reach
+from transforms.rules.verdicts import TRAIN, VALIDATION, Verdicts
 
 VALIDATION_COPY, OVER_BUDGET = "validation_copy", "over_budget"
 _RANK = np.dtype("<u8")
@@ -51,14 +52,13 @@ class Validation(Rule, frozen=True):
 
     @classmethod
     def of(cls, settings: PrepareSettings) -> Self | None:
-        wanted = any(s.validation_units or s.validation_path or s.validation_split for s in settings.sources)
-        return cls(settings.seed) if wanted else None
+        return cls(settings.seed) if settings.has_validation else None
 
     def settle(self, ledgers: Ledgers) -> Self:
         """Only the lowest keys are looked at: as many as should do, and more if they do not."""
         budgets = {number: feed.validation for number, feed in enumerate(ledgers.feeds) if feed.validation != 0}
         shares, counted = dict.fromkeys(budgets, 1.0), {}
-        for number, (documents, units, counted[number]) in ledgers.totals(list(budgets)).items():
+        for number, (documents, _, units, counted[number]) in ledgers.totals(list(budgets)).items():
             if (budget := budgets[number]) and units:
                 shares[number] = 1.25 * counted[number] * budget / units + _SPARE_DOCUMENTS / documents
         while True:
@@ -76,7 +76,7 @@ class Validation(Rule, frozen=True):
         chosen, barred = [np.empty(0, _RANK)], [np.empty(0, HASH) if kept is None else kept]
         send = partial(_candidates, self.seed, shares)
         for part in ledgers.regroup(
-            Regrouping("Choosing validation", list(budgets), send, _CANDIDATE, _distinct, _CANDIDATE)
+            Regrouping("Choosing validation", list(budgets), send, _CANDIDATE, partial(map, _distinct), _CANDIDATE)
         ):
             for number, members in grouped(part["feed"]):
                 if number in cuts:

@@ -1,0 +1,144 @@
+"""Recording what each document matched that was left out for resembling something."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from corpusio import storage
+from corpusio.compression import compress
+from corpusio.folders.evidence import PAIRS, Pair, Place, Removal, removals_path
+from corpusio.folders.manifest import SourceRecord, to_json
+from corpusio.storage import Written
+from pipelines.engine.runner import Runner
+from pipelines.engine.stage import Stage, Task
+from pipelines.ledger.settle import JobLedgers
+from pipelines.ledger.verdicts import Judge
+from transforms.overlap.excerpts import excerpts
+from transforms.rules.base import Match
+from transforms.rules.verdicts import MARK, Verdicts
+
+_PAIRS_EACH = 3  # of a reason
+_MOST_COMPARED = 1_000_000  # characters of a text in which its excerpt is sought
+_REMOVALS_EACH = 500_000  # about so many in a file
+
+
+class _Found(Struct):
+    rule: int
+    reason: str
+    hash: bytes
+    document: tuple[int, int, int, int]  # as in a Match
+    match: Match
+
+
+class _Places:
+    """From a slice and a line to a source, file and row."""
+
+    def __init__(self, origins: pa.RecordBatch, sources: list[SourceRecord]) -> None:
+        self._origins, self._files = origins, {source.name: source.inputs for source in sources}
+        self._known: dict[int, dict] = {}
+
+    def _place(self, piece: int, _: int, slice: int, line: int) -> Place:
+        if (origin := self._known.get(piece + slice)) is None:
+            (origin,) = self._origins.slice(piece + slice, 1).to_pylist()
+            self._known[piece + slice] = origin
+        file = self._files[origin["source"]][origin["file"]].url
+        return Place(origin["source"], file, origin["lines_before"] + line, origin["from_byte"])
+
+    def removal(self, found: _Found) -> Removal:
+        match = found.match
+        matched = self._place(*match.document) if match.document else Place(set=match.set, item=match.item)
+        return Removal(found.reason, found.hash.hex(), self._place(*found.document), matched, match.shared_ngrams)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    output: str
+    job: tuple[Judge, _Places, str] | None = None
+    files: list[Task[list[Task]]] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+
+    @property
+    def paths(self) -> list[str]:
+        return [*(removals_path(task.number) for task in self.files), PAIRS] if self.files else []
+
+
+def _left_out(judge: Judge, verdicts: Verdicts) -> Iterator[tuple[int, str, np.ndarray]]:
+    for number, rule in enumerate(judge.rules):
+        for reason in rule.reasons if rule.has_matches else ():
+            if len(rows := (verdicts.having(reason) & (verdicts.given_by == number)).nonzero()[0]):
+                yield number, reason, rows
+
+
+def _describe(judge: Judge, verdicts: Verdicts, rule: int, reason: str, numbers: np.ndarray) -> Iterator[_Found]:
+    rows, matches = (
+        verdicts.rows[numbers][["hash", "slice", "line"]].tolist(),
+        judge.rules[rule].matches(verdicts, numbers),
+    )
+    for number, (hash, slice, line), match in zip(numbers.tolist(), rows, matches, strict=True):
+        yield _Found(rule, reason, hash.ljust(16, b"\0"), (verdicts.piece, verdicts.first + number, slice, line), match)
+
+
+def _survey(judge: Judge, task: Task) -> tuple[int, list[_Found]]:
+    """How many documents of a piece need evidence, and the first few of each reason."""
+    counts, firsts = Counter[str](), list[_Found]()
+    for verdicts in judge.verdicts(task):
+        for rule, reason, numbers in _left_out(judge, verdicts):
+            firsts += _describe(judge, verdicts, rule, reason, numbers[: max(0, _PAIRS_EACH - counts[reason])])
+            counts[reason] += len(numbers)
+    return counts.total(), firsts
+
+
+def _pairs(ledgers: JobLedgers, places: _Places, by_piece: list[list[_Found]]) -> list[Pair]:
+    """From different pieces where that can be, since neighbours are often alike."""
+    ranked: dict[str, list[tuple[int, _Found]]] = {}
+    for own in by_piece:
+        for number, found in enumerate(own):
+            ranked.setdefault(found.reason, []).append((sum(f.reason == found.reason for f in own[:number]), found))
+    chosen = [found for own in ranked.values() for _, found in sorted(own, key=lambda pair: pair[0])[:_PAIRS_EACH]]
+    wanted = [place[:2] for found in chosen for place in (found.document, found.match.document) if place]
+    texts, pairs = iter(ledgers.texts("Reading matches", np.array(wanted, MARK), _MOST_COMPARED)), []
+    for found in chosen:
+        text, other = (
+            next(texts),
+            next(texts) if found.match.document else ledgers.rules[found.rule].item_text(found.match),
+        )
+        pairs.append(Pair(places.removal(found), *excerpts(text, other[:_MOST_COMPARED])))
+    return pairs
+
+
+def find_evidence(
+    runner: Runner, ledgers: JobLedgers, sources: list[SourceRecord], origins: pa.RecordBatch | None, output: str
+) -> Evidence:
+    """`origins` are training's. A run that writes only validation leaves the evidence to the other."""
+    if origins is None or not any(rule.has_matches for rule in ledgers.rules):
+        return Evidence(output)
+    tasks, places = ledgers.tasks(list(range(len(ledgers.feeds)))), _Places(origins, sources)
+    results = runner.map(Stage("Finding evidence", _survey, tuple[int, list[_Found]], ledgers.judge, tasks, light=True))
+    groups: dict[int, list[Task]] = {}
+    before = 0
+    for task, (count, _) in zip(tasks, results, strict=True):
+        if count:
+            groups.setdefault(before // _REMOVALS_EACH, []).append(task)
+            before += count
+    files = [Task(0, number, sum(task.size for task in own), own) for number, own in enumerate(groups.values())]
+    pairs = _pairs(ledgers, places, [firsts for _, firsts in results])
+    return Evidence(output, (ledgers.judge, places, output), files, pairs)
+
+
+def _write(job: tuple[Judge, _Places, str], task: Task[list[Task]]) -> Written:
+    (judge, places, output), encoder = job, msgspec.json.Encoder()
+    with storage.create(output, removals_path(task.number)) as sink, compress(sink, "gzip") as stream:
+        for verdicts in (verdicts for ledger in task.item for verdicts in judge.verdicts(ledger)):
+            found = [each for group in _left_out(judge, verdicts) for each in _describe(judge, verdicts, *group)]
+            stream.write(encoder.encode_lines(map(places.removal, sorted(found, key=lambda each: each.document))))
+    return sink.written
+
+
+def write_evidence(runner: Runner, evidence: Evidence) -> list[Written]:
+    files = runner.map(Stage("Recording evidence", _write, Written, evidence.job, evidence.files, light=True))
+    return [*files, storage.write(evidence.output, PAIRS, to_json(evidence.pairs))] if files else []

@@ -1,0 +1,84 @@
+"""What rules judge: rows of a ledger, each with its verdict, and the marks that exchanges left for them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from corpusio.row_files import load_own
+from corpusio.storage import join
+from transforms.feeds import Feed
+
+TRAIN, VALIDATION = "train", "validation"  # any other verdict is a reason to leave a document out
+PLACE: dict[str, Any] = {"piece": "<i4", "document": "<u4"}  # the columns that lead a row back to its document
+MARK = np.dtype(list(PLACE.items()))
+_MARKS_BITS = 16  # of a document's number, that one file of marks covers
+
+
+@dataclass
+class Verdicts:
+    """Consecutive rows of a piece's ledger, with what the rules so far have made of them. All begin as TRAIN."""
+
+    feed: Feed
+    feed_number: int
+    piece: int  # the job-wide number of its first slice
+    first: int  # how many of the piece's documents came before these
+    rows: np.ndarray
+    caps: dict[int, int] = field(default_factory=dict)  # the units that some rows give in their last epoch
+
+    def __post_init__(self) -> None:
+        self.epochs = np.ones(len(self.rows), np.int32)
+        self.rule = 0  # the number of the one that is judging
+        self.given_by = np.zeros(len(self.rows), np.uint8)
+        self._codes, self._names = np.zeros(len(self.rows), np.uint8), [TRAIN]
+
+    @property
+    def originals(self) -> np.ndarray:
+        """The hash of each whole document, of which validation from a prepared folder may hold a part."""
+        return self.rows["original" if self.feed.own_validation else "hash"]
+
+    def having(self, *verdicts: str) -> np.ndarray:
+        return np.array([name in verdicts for name in self._names])[self._codes]
+
+    def give(self, verdict: str, where: np.ndarray | bool, instead_of: tuple[str, ...] = (TRAIN,)) -> None:
+        if verdict not in self._names:
+            self._names.append(verdict)
+        where = where & self.having(*instead_of)
+        self._codes[where], self.given_by[where] = self._names.index(verdict), self.rule
+
+    def cap(self, where: np.ndarray, units: int) -> None:
+        self.caps |= dict.fromkeys(where.nonzero()[0].tolist(), units)
+
+    def counts(self) -> dict[str, int]:
+        return {self._names[code]: count for code, count in enumerate(np.bincount(self._codes).tolist()) if count}
+
+    def to_send(self, numbers: np.ndarray, dtype: np.dtype, **columns: Any) -> np.ndarray:
+        """Some rows as `dtype`. A column that is not given is their PLACE, or the ledger's."""
+        rows, columns = np.empty(len(numbers), dtype), {"piece": self.piece, "document": self.first + numbers} | columns
+        for name in dtype.names or ():
+            rows[name] = columns[name] if name in columns else self.rows[name][numbers]
+        return rows
+
+
+class Marks(Struct, frozen=True):
+    """Rows that an exchange sent back to their documents. Of several for one document, the lowest stands."""
+
+    folder: str = ""
+    files: frozenset[int] = frozenset()
+
+    @staticmethod
+    def file_of(piece: Any, document: Any) -> Any:
+        return np.uint64(piece) << np.uint64(32 - _MARKS_BITS) | np.uint64(document) >> np.uint64(_MARKS_BITS)
+
+    def of(self, verdicts: Verdicts, dtype: np.dtype = MARK) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these documents have a mark, and their marks."""
+        found, parts = np.zeros(len(verdicts.rows), bool), [np.empty(0, dtype)]
+        ends = verdicts.first, verdicts.first + len(found)
+        first, last = (int(self.file_of(verdicts.piece, number)) for number in ends)
+        for number in filter(self.files.__contains__, range(first, last + 1)):
+            marks = load_own(join(self.folder, f"{number}.marks"), dtype)
+            parts.append(marks[slice(*marks["document"].searchsorted(ends))])
+        marks = np.concatenate(parts)
+        found[marks["document"] - verdicts.first] = True
+        return found, marks
