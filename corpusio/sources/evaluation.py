@@ -2,6 +2,7 @@
 
 import logging
 import posixpath
+import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ MAX_SET_BYTES = 32 * 10**6
 MAX_SET_ITEMS = 1_000_000
 
 _LONGEST_FIELD = 60  # in a place
+_WORD = re.compile(r"[\u0e00-\u9fff]|[^\W_\u0e00-\u9fff]+")  # roughly: each character of an unspaced script is one
+_MOST_WORDS_IN_NAME = 7
 
 
 @dataclass(frozen=True)
@@ -66,9 +69,13 @@ def _label(source: Source, files: list[InputFile]) -> str:
 
 def _items(source: Source, files: list[InputFile]) -> Generator[tuple[str, str], None, None]:
     folder = posixpath.commonprefix([file.label.partition("::")[0] for file in files]).rfind("/") + 1
-    skipped = 0
+    skipped, begun = 0, None
     for reading, batch in _batches(source, files):
         file, skipped = batch.slice.file, skipped + len(batch.rejected)
+        if file != begun and batch.texts:
+            begun = file
+            if reading.text_field == EVERY_STRING and file.kind in ("csv", "tsv"):
+                yield from ((f"{file.label[folder:]}, header", cell) for cell in _sentences_in_header(batch.texts[0]))
         for line, text in zip(batch.lines, batch.texts, strict=True):
             place = f"{file.label[folder:]}, {'line' if file.kind == 'text' else 'row'} {line}"
             if reading.text_field == EVERY_STRING:
@@ -77,6 +84,11 @@ def _items(source: Source, files: list[InputFile]) -> Generator[tuple[str, str],
                 yield place, text
     if skipped:
         logging.getLogger("tokenloom").warning("%s: bad rows skipped, and so not checked: %d.", source.name, skipped)
+
+
+def _sentences_in_header(row: str) -> list[str]:
+    """MMLU's files have no header, so their first question arrives as a column's name."""
+    return [name for name, _ in unpack_strings(row) if len(_WORD.findall(name)) > _MOST_WORDS_IN_NAME]
 
 
 def _batches(source: Source, files: list[InputFile]) -> Iterator[tuple[Source, Batch]]:

@@ -56,6 +56,11 @@ def test_a_folder_may_mix_rows_with_plain_text_whose_items_are_paragraphs(tmp_pa
     assert list(items_of(tmp_path, limit=2).values()) == ["One, or two?", "Two", "First\nparagraph"]
 
 
+def test_a_table_without_a_header_keeps_its_first_question(tmp_path):
+    (tmp_path / "quiz.csv").write_text("Which of these looms was built before the others?,A\nWhy?,B\n")
+    assert list(items_of(tmp_path).values()) == ["Which of these looms was built before the others?", "Why?", "B"]
+
+
 def test_a_set_that_says_where_its_text_is_gives_one_item_a_row(tmp_path):
     path = write_jsonl(tmp_path / "quiz.jsonl", ROWS)
     assert items_of(path, text_field="meta.hint") == {"quiz.jsonl, row 1": "So.", "quiz.jsonl, row 2": "None."}
