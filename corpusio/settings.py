@@ -108,6 +108,15 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
     ] = ()
 
 
+class AuditSettings(Reading, frozen=True, kw_only=True):
+    against: Annotated[
+        tuple[Source, ...], option("An evaluation set to look for. Repeat it for several.", kind="sources")
+    ] = ()
+    output: Annotated[
+        str | None, option("Also write the result to this file, as JSON.", kind="location", metavar="FILE")
+    ] = None
+
+
 class TrainTokenizerSettings(Reading, frozen=True, kw_only=True):
     model: Annotated[Literal["bpe", "unigram"], option("Byte-level BPE, or Unigram with Metaspace.")] = "bpe"
     vocab_size: Annotated[
@@ -161,6 +170,7 @@ JOB_SETTINGS: tuple[type[Reading], ...] = (
     ExportSettings,
     CountSettings,
     PrepareSettings,
+    AuditSettings,
     TrainTokenizerSettings,
     PerplexitySettings,
 )

@@ -44,6 +44,29 @@ class Verification(Struct, frozen=True):
     faults: list[Fault]
 
 
+class AuditedSet(Struct, frozen=True):
+    items: int
+    unchecked: int  # of the items: too short to look for
+    leaked: int  # of the items: half of their n-grams are somewhere in the training text
+    contaminated_documents: int
+
+
+class Overlap(Struct, frozen=True):
+    """The places of an item, and of a training document that it contaminates."""
+
+    item: str
+    document: str
+
+
+class Audit(Struct, frozen=True, kw_only=True):
+    sets: dict[str, AuditedSet]
+    documents: int  # of training that were searched
+    examples: dict[str, list[Overlap]]  # the first few, by set
+    omitted_items: dict[str, int]  # by set, where validation was too large to check whole. Not among its `items`
+    rows: Rows  # of the inputs that are no prepared folder
+    rejected_rows: list[RejectedRow]
+
+
 class SourcePerplexity(Struct, frozen=True, kw_only=True):
     perplexity: float  # per token
     word_perplexity: float | None  # None without words, or beyond a float's range

@@ -6,11 +6,12 @@ from tokenloom import _siblings  # noqa: F401 - must come first
 from corpusio.errors import TokenloomError, UsageError
 from corpusio.folders.counts import TokenCounts
 from corpusio.folders.manifest import Counts
-from pipelines.results import Exported, Forecast, Perplexity, TrainedTokenizer, Verification
-from tokenloom.api import count, export, perplexity, prepare, recount, train_tokenizer, verify
+from pipelines.results import Audit, Exported, Forecast, Perplexity, TrainedTokenizer, Verification
+from tokenloom.api import audit, count, export, perplexity, prepare, recount, train_tokenizer, verify
 from tokenloom.loading import load
 
 __all__ = [
+    "Audit",
     "Counts",
     "Exported",
     "Forecast",
@@ -20,6 +21,7 @@ __all__ = [
     "TrainedTokenizer",
     "UsageError",
     "Verification",
+    "audit",
     "count",
     "export",
     "load",

@@ -6,9 +6,16 @@ from typing import Any, Literal, overload
 
 from corpusio.folders.counts import TokenCounts
 from corpusio.options import options_of
-from corpusio.settings import CountSettings, ExportSettings, PerplexitySettings, PrepareSettings, TrainTokenizerSettings
+from corpusio.settings import (
+    AuditSettings,
+    CountSettings,
+    ExportSettings,
+    PerplexitySettings,
+    PrepareSettings,
+    TrainTokenizerSettings,
+)
 from pipelines.execution import Execution
-from pipelines.results import Exported, Forecast, Perplexity, TrainedTokenizer, Verification
+from pipelines.results import Audit, Exported, Forecast, Perplexity, TrainedTokenizer, Verification
 from tokenloom.configure import RUNNING, Signature, as_words
 from tokenloom.terminal import reporting
 from tokenloom.values import check_keys, convert
@@ -19,6 +26,7 @@ Input = Location | Sequence[Location] | None
 EXPORT = Signature(ExportSettings, ("output", "overwrite", *RUNNING))
 COUNT = Signature(CountSettings, ("output", "full", *RUNNING))
 PREPARE = Signature(PrepareSettings, ("output", "overwrite", "dry_run", "cache", *RUNNING))
+AUDIT = Signature(AuditSettings, RUNNING)
 TRAIN_TOKENIZER = Signature(TrainTokenizerSettings, ("output", "overwrite", *RUNNING))
 PERPLEXITY = Signature(PerplexitySettings, ("workers",))
 
@@ -82,6 +90,14 @@ def verify(folder: Location, **options: Any) -> Verification:
 
     with reporting():
         return verify(on_folder(folder, options, RUNNING))
+
+
+def audit(input: Input = None, output: Location | None = None, **options: Any) -> Audit:
+    """Find the evaluation sets in `against`, and a prepared folder's validation, in the input's training text."""
+    from pipelines.audit.job import audit
+
+    with reporting():
+        return audit(*AUDIT.configure({"path": input, "output": output, **options}))
 
 
 def train_tokenizer(input: Input = None, output: Location | None = None, **options: Any) -> TrainedTokenizer:

@@ -8,7 +8,7 @@ from typing import Any, Generic
 from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.options import Option, options_of
-from corpusio.settings import JOB_SETTINGS, CountSettings, MixSource, PrepareSettings, Reading, S
+from corpusio.settings import JOB_SETTINGS, AuditSettings, CountSettings, MixSource, PrepareSettings, Reading, S
 from corpusio.sources.source import Source
 from pipelines.execution import Execution
 from tokenloom.names import check_name, default_name
@@ -92,6 +92,8 @@ class Signature(Generic[S]):
             raise UsageError(f"{name}: `sources` must be a list, with entries such as `- {{name: web, path: data/}}`.")
         if self.settings is not PrepareSettings and recipe.keys() & _PREPARING:
             recipe.pop("output", None)  # that folder is for the shards
+        if self.settings is AuditSettings and not str(recipe.get("output")).endswith(".json"):
+            recipe.pop("output", None)  # a folder, for another job
         shared, sources = converted(recipe, self.options, name), []
         for number, entry in enumerate(entries, 1):
             place = f"{name}, source {entry.get('name') or number}"

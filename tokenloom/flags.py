@@ -18,6 +18,7 @@ from tokenloom.configure import Signature
 _METAVARS = {"quantity": "N", "size": "SIZE", "location": "PATH", "sources": "PATH", "model": "NAME", "names": "A,B"}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\"}
 _AS_JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
+_HELD_OUT = {"--validation-path": "validation", "--decontaminate": "a benchmark", "--against": "a benchmark"}
 _PASS_UNKNOWN = {"ignore_unknown_options": True}
 _BEAM_HELP = "With --runner, Beam's own options go through as Beam spells them, such as --temp_location."
 
@@ -82,13 +83,13 @@ def _awaits_value(beam_options: list[str], word: str) -> bool:
     return not parse([*beam_options, word])[1]
 
 
-def _warn_of_shell_glob(inputs: list[str], validation: tuple[str, ...]) -> None:
+def _warn_of_shell_glob(inputs: list[str], flag: str, values: tuple[str, ...]) -> None:
     """After `--validation-path val/*`, the shell hands over all matches but the first as training inputs."""
-    folders = {os.path.dirname(path) for path in validation}
+    folders = {os.path.dirname(path) for path in values}
     beside = [path for path in inputs if os.path.dirname(path) in folders]
     if beside and len(beside) < len(inputs):
-        message = "%s is read for training. If it is validation, put the pattern of --validation-path in quotes."
-        logging.getLogger("tokenloom").warning(message, beside[0])
+        message = "%s is read for training. If it is %s, put the pattern of %s in quotes."
+        logging.getLogger("tokenloom").warning(message, beside[0], _HELD_OUT[flag], flag)
 
 
 def input_command(signature: Signature[S]) -> Callable[[Callable[[S, Execution, bool], int | None]], click.Command]:
@@ -98,7 +99,8 @@ def input_command(signature: Signature[S]) -> Callable[[Callable[[S, Execution, 
     def decorate(function: Callable[[S, Execution, bool], int | None]) -> click.Command:
         def callback(input: tuple[str, ...], recipe: str | None, as_json: bool, **given: Any) -> int | None:
             paths, beam_options = _split(input, click.get_current_context())
-            _warn_of_shell_glob(paths, given.get("validation_path", ()))
+            for flag in _HELD_OUT:
+                _warn_of_shell_glob(paths, flag, given.get(flag[2:].replace("-", "_"), ()))
             given = _values(options, given) | {"path": paths or None, "recipe": recipe, "beam_options": beam_options}
             return function(*signature.configure(given, as_flags=True), as_json)
 

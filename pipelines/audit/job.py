@@ -1,0 +1,75 @@
+"""audit: list the training data, index the sets' items, search the one for the other, and count."""
+
+import numpy as np
+
+from corpusio.errors import InputError, UsageError
+from corpusio.folders.counts import MAX_REJECTED_LISTED
+from corpusio.folders.manifest import Rows
+from corpusio.settings import AuditSettings
+from corpusio.sources.evaluation import Items, read_items
+from pipelines.audit.output import check_output, write_output
+from pipelines.audit.search import Found, Search, fold, search
+from pipelines.audit.training import Training, list_training
+from pipelines.audit.validation import validation_sets
+from pipelines.engine.runner import Runner
+from pipelines.engine.stage import Stage
+from pipelines.execution import Execution
+from pipelines.inputs import SliceRead, files_of, rough_size, source_record, urls_of
+from pipelines.results import Audit, AuditedSet, Overlap
+from transforms.overlap.items import ItemIndex, index_items
+
+
+def audit(settings: AuditSettings, execution: Execution) -> Audit:
+    if settings.output:
+        check_output(settings.output, [*settings.sources, *settings.against])
+    training = list_training(settings.sources)
+    validated = [
+        each.folder for each in training.prepared if each.split == "train" and each.folder.shards("validation")
+    ]
+    if not settings.against and not validated:
+        raise UsageError(
+            "There is nothing to check against. Name an evaluation set with --against PATH, "
+            "or audit a prepared folder that has a validation split."
+        )
+    tasks, files = training.tasks(), files_of(training.inputs)
+    size = max(rough_size(files), sum(task.size for task in tasks))
+    urls = urls_of(files, *(each.folder.url for each in training.prepared))
+    with Runner(execution, size, urls, execution.work_dir) as runner:  # workers start while the sets are read
+        against = list(map(read_items, settings.against))
+        validation, omitted = validation_sets(validated)
+        sets = against + validation
+        numbers = np.repeat(np.arange(len(sets)), [len(each.texts) for each in sets])
+        index = index_items([text for each in sets for text in each.texts], numbers)
+        (found,) = runner.map(Stage("Auditing", search, Found, Search(index, training.readers()), tasks, fold))
+    result = _summarise(training, sets, omitted, index, found)
+    if settings.output:
+        write_output(settings.output, result)
+    return result
+
+
+def _summarise(training: Training, sets: list[Items], omitted: dict[str, int], index: ItemIndex, found: Found) -> Audit:
+    reads: list[dict[int, list[SliceRead]]] = [{} for _ in training.readers()]
+    for group, number, own in found.reads:
+        reads[group][number] = own
+    records = [source_record([pair]) for pair in zip(training.inputs, reads, strict=False)]
+    if not found.documents:
+        raise InputError("The input has no document with text, so nothing was audited. Check the path and its options.")
+
+    unchecked = np.bincount(index.sets[index.sizes == 0], minlength=len(sets)).tolist()
+    leaked = np.bincount(index.sets[index.leaked(found.held_flags(index))], minlength=len(sets)).tolist()
+    places = [place for each in sets for place in each.places]
+    examples: dict[str, list[Overlap]] = {each.name: [] for each in sets}
+    for pair in found.pairs:
+        document = training.place(pair.group, pair.number, pair.origin, reads[pair.group])
+        examples[sets[pair.set].name].append(Overlap(places[pair.item], document))
+    return Audit(
+        sets={
+            each.name: AuditedSet(len(each.texts), unchecked[n], leaked[n], found.contaminated.get(n, 0))
+            for n, each in enumerate(sets)
+        },
+        documents=found.documents,
+        examples=examples,
+        omitted_items=omitted,
+        rows=sum((record.rows for record in records), Rows()),
+        rejected_rows=[row for record in records for row in record.rejected][:MAX_REJECTED_LISTED],
+    )

@@ -1,0 +1,43 @@
+"""Prepared folders' validation as evaluation sets: a set for each source, and an item for each document."""
+
+import logging
+from itertools import chain, count
+
+from corpusio.folders.manifest import Counts, Shard
+from corpusio.folders.prepared import PreparedFolder
+from corpusio.sources.evaluation import MAX_SET_BYTES, MAX_SET_ITEMS, Items
+from pipelines.audit.training import input_place, shard_documents
+
+PREFIX = "validation/"
+
+
+def validation_sets(folders: list[PreparedFolder]) -> tuple[list[Items], dict[str, int]]:
+    """The sets, and how many documents are omitted from those that are not whole.
+
+    Together they get the room of one evaluation set. A larger validation gives the same share of each source.
+    """
+    streams = [(folder, shards) for folder in folders for shards in folder.streams("validation").values()]
+    sizes = [sum((each for shard in shards for each in shard.counts.values()), Counts()) for _, shards in streams]
+    total = sum(sizes, Counts())
+    share = min(MAX_SET_BYTES / (total.bytes or 1), MAX_SET_ITEMS / (total.documents or 1))
+    sets: dict[str, Items] = {}
+    omitted = {}
+    for (folder, shards), size in zip(streams, sizes, strict=True):
+        wanted = PREFIX + shards[0].name
+        name = next(each for each in chain([wanted], (f"{wanted}-{n}" for n in count(2))) if each not in sets)
+        sets[name] = items = _read(name, folder, shards, share * size.bytes if share < 1 else float("inf"))
+        if share < 1 and (rest := size.documents - len(items.texts)):
+            omitted[name] = rest
+            message = "%s is too large to hold in memory, so only the first %d of its %d documents are checked."
+            logging.getLogger("tokenloom").warning(message, name, len(items.texts), size.documents)
+    return list(sets.values()), omitted
+
+
+def _read(name: str, folder: PreparedFolder, shards: list[Shard], room: float) -> Items:
+    items = Items(name, [], [], [])
+    for text, origin in chain.from_iterable(shard_documents(folder, shard) for shard in shards):
+        items.texts.append(text)
+        items.places.append(input_place(folder, origin))
+        if (room := room - len(text.encode())) <= 0:
+            break
+    return items
