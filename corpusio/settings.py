@@ -117,6 +117,15 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
         return any(each.validation_units or each.validation_path or each.validation_split for each in self.sources)
 
 
+class AuditSettings(Reading, frozen=True, kw_only=True):
+    against: Annotated[
+        tuple[Source, ...], option("An evaluation set to look for. Repeat it for several.", kind="sources")
+    ] = ()
+    output: Annotated[
+        str | None, option("Also write the result to this file, as JSON.", kind="location", metavar="FILE")
+    ] = None
+
+
 class TrainTokenizerSettings(Reading, frozen=True, kw_only=True):
     model: Annotated[Literal["bpe", "unigram"], option("Byte-level BPE, or Unigram with Metaspace.")] = "bpe"
     vocab_size: Annotated[
@@ -170,6 +179,7 @@ JOB_SETTINGS: tuple[type[Reading], ...] = (
     ExportSettings,
     CountSettings,
     PrepareSettings,
+    AuditSettings,
     TrainTokenizerSettings,
     PerplexitySettings,
 )
