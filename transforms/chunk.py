@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from transforms.segment import SPACE, Segmenter, character_classes, code_points
+from corpusio.word_starts import SPACE, character_classes, code_points
+from transforms.segment import Segmenter
 
 
 def chunk_text(text: str, unit: str, length: int, segmenter: Segmenter) -> Iterator[tuple[str, int]]:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transforms.segment import SPACE, UNSPACED, Segmenter, character_classes
+from corpusio.word_starts import SPACE, UNSPACED, character_classes
+from transforms.segment import Segmenter
 
 
 class TextUnits(NamedTuple):

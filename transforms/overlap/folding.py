@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transforms import segment
+from corpusio import word_starts
 from transforms.overlap.arrays import ranges
 from transforms.overlap.repertoire import assigned_points
 
@@ -42,7 +42,7 @@ def _tables() -> _Tables:
     characters = list(map(chr, points.tolist()))
     categories = np.array(list(map(unicodedata.category, characters)), "U1")
     kinds[points[(categories == "L") | (categories == "N")]] = LETTER
-    kinds[segment.character_classes() == segment.UNSPACED] = UNSPACED
+    kinds[word_starts.character_classes() == word_starts.UNSPACED] = UNSPACED
     kinds[points[categories == "M"]] = MARK
     combining[points] = list(map(unicodedata.combining, characters))
 
