@@ -14,6 +14,7 @@ class In(Flag):
     SPOOL = auto()  # a row per example, on its way to a shard
     INDEX = auto()  # a row per example, in a prepared folder. This is stored format
     ORIGIN = auto()  # a row per slice of the input, which its examples share
+    CARRIED = auto()  # more of a spool, only under --language-field or --keep-fields: its size shows in Parquet's bytes
 
 
 # A format may ask for any column of a spool or an origin, and for `row`.
@@ -45,11 +46,13 @@ COLUMNS: dict[str, tuple[pa.DataType, In]] = {
     "ids": (pa.large_binary(), In.SPOOL),  # Arrow reorders bytes many times faster than lists
     "text": (pa.large_string(), In.SPOOL),
     "id": (pa.large_binary(), In.SPOOL),  # as JSON, since it may be a number
+    "own_language": (pa.string(), In.CARRIED),  # the document's, which a format gets as `language`
+    "fields": (pa.large_binary(), In.CARRIED),  # a JSON object of the kept fields that the document has
 }
 
 
 def schema(where: In) -> pa.Schema:
-    return pa.schema([(name, kind) for name, (kind, places) in COLUMNS.items() if where in places])
+    return pa.schema([(name, kind) for name, (kind, places) in COLUMNS.items() if where & places])
 
 
 def row_type(*names: str, **others: Any) -> np.dtype:

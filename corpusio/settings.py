@@ -64,11 +64,13 @@ class CountSettings(Counting, frozen=True, kw_only=True):
     tokenizer: Annotated[
         tuple[str, ...], option("A Hub name, a tokenizer.json or its folder. Repeat it to compare.", kind="model")
     ] = ()
+    by: Annotated[str | None, option("Also count each value of this field.", metavar="FIELD")] = None
 
 
 class PrepareSettings(Counting, frozen=True, kw_only=True):
     tokenizer: Annotated[str | None, option("A Hub name, a tokenizer.json or its folder.", kind="model")] = None
     format: Annotated[tuple[FormatName, ...], option(f"Any of {', '.join(FORMATS)}.", kind="names")] = (TEXT_FORMAT,)
+    keep_fields: Annotated[tuple[str, ...], option("Carry these fields into jsonl and parquet.", kind="names")] = ()
     unit: Annotated[
         Literal["documents", "bytes", "chars", "words", "tokens"] | None,
         option("What budgets and lengths count. Default: tokens with a tokenizer, else words."),

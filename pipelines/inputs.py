@@ -14,6 +14,7 @@ from corpusio.errors import InputError
 from corpusio.folders.counts import MAX_REJECTED_LISTED
 from corpusio.folders.manifest import JOURNAL, MANIFEST, InputRecord, RejectedRow, Rows, SourceRecord
 from corpusio.readers import read_piece
+from corpusio.readers.raw_rows import Extra
 from corpusio.sources.dataset_folders import summary
 from corpusio.sources.listing import list_source
 from corpusio.sources.pieces import plan_pieces
@@ -105,15 +106,18 @@ class SliceRead(Struct):
     rejected: list[Rejection] = []
 
 
-def read(source: Source, piece: Piece, reads: list[SliceRead], keep_rows: bool = False) -> Iterator[tuple[int, Batch]]:
+def read(
+    source: Source, piece: Piece, reads: list[SliceRead], keep_rows: bool = False, extra: Extra = ()
+) -> Iterator[tuple[int, Batch]]:
     """A piece's batches, each with its slice's number in the piece. Fills `reads` with an entry per slice."""
     numbers = {(part.ordinal, part.part): number for number, part in enumerate(piece.slices)}
     reads[:] = [SliceRead() for _ in piece.slices]
-    for batch in read_piece(source, piece, keep_rows=keep_rows):
+    for batch in read_piece(source, piece, keep_rows=keep_rows, extra=extra):
         number = numbers[batch.slice.ordinal, batch.slice.part]
         seen = reads[number]
         seen.start, seen.lines = batch.start, batch.last_line
-        seen.rows += Rows(len(batch.texts) + len(batch.rejected), batch.texts.count(""), len(batch.rejected))
+        rows = len(batch.texts) + len(batch.rejected) + batch.filtered
+        seen.rows += Rows(rows, batch.texts.count(""), len(batch.rejected), batch.filtered if source.where else None)
         seen.rejected += batch.rejected[: MAX_REJECTED_LISTED - len(seen.rejected)]
         yield number, batch
         advance(sum(map(len, batch.texts)) // (TYPICAL_COMPRESSION if batch.slice.file.compression else 1))
@@ -149,6 +153,11 @@ def check_some_rows_are_good(name: str, rows: Rows, rejected: list[RejectedRow])
         raise InputError(f"Every row of {name} was rejected. {first.file}, line {first.line}: {first.reason}")
 
 
+def warn_if_all_filtered(name: str, rows: Rows) -> None:
+    if rows.filtered and not rows.documents:
+        log.warning(f"--where leaves no document of {name}: it left out {rows.filtered:,} rows. Check the condition.")
+
+
 def paired(pieces: list[Piece], reads_by_piece: dict[int, list[SliceRead]]) -> list[tuple[Slice, SliceRead]]:
     """The slices of the pieces that were read, in input order, with what each met."""
     return [pair for n in sorted(reads_by_piece) for pair in zip(pieces[n].slices, reads_by_piece[n], strict=True)]
@@ -170,7 +179,8 @@ def source_record(parts: list[tuple[Input, dict[int, list[SliceRead]]]]) -> Sour
         bytes_read=sum(_exact_size(part) for pairs in reads for part, _ in pairs),
     )
     check_some_rows_are_good(record.name, record.rows, record.rejected)
-    if record.pieces_read and record.rows.read == record.rows.empty + record.rows.rejected:
+    warn_if_all_filtered(record.name, record.rows)
+    if record.pieces_read and not record.rows.documents and not record.rows.filtered:
         log.warning("%s has no row with text.", record.name)
     return record
 

@@ -7,7 +7,7 @@ from corpusio.folders.manifest import RejectedRow, Rows
 
 class Exported(Struct, frozen=True, kw_only=True):
     output: str
-    rows: Rows  # all but the rejected ones were written
+    rows: Rows  # all but the rejected and filtered ones were written
     files: list[str]  # relative to `output`
     bytes: int
     rejected_rows: list[RejectedRow]

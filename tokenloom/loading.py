@@ -18,18 +18,22 @@ def _rows(folder: str, split: str, columns: tuple[str, ...], checksums: tuple[st
     from corpusio.folders.prepared import PreparedFolder
 
     prepared = PreparedFolder(folder, read_manifest(folder))
+    kept = prepared.settings.keep_fields
     for shard in prepared.shards(split):
-        for row in prepared.rows(shard):
+        for row in prepared.rows(shard, kept):
             row.id = None if row.id is None else str(row.id)
-            yield {column: getattr(row, column) for column in columns}
+            yield {column: row.fields[column] if column in kept else getattr(row, column) for column in columns}
 
 
 def load(folder: str | os.PathLike[str], split: str = "train") -> "datasets.Dataset":
     """Open one split of a folder prepared with the `jsonl` format. It needs no network, if the folder is local.
 
-    The columns are `text` and `source`; `language` and `id` (as text) if any source has them; and `input_ids` if
-    ids were cut by --max-length.
+    The columns are `text` and `source`; `language` and `id` (as text) if any source has them; `input_ids` if
+    ids were cut by --max-length; and those of --keep-fields.
     """
+    import pyarrow as pa
+
+    from corpusio.field_types import arrow_type
     from corpusio.folders.prepared import PreparedFolder
 
     url = storage.absolute(os.fspath(folder))
@@ -41,11 +45,13 @@ def load(folder: str | os.PathLike[str], split: str = "train") -> "datasets.Data
     from datasets import Dataset, Features, List, NamedSplit, Value
 
     features = {"text": Value("large_string"), "source": Value("string")}
-    if any(source.language for source in prepared.settings.sources):
+    if any(source.language or source.language_field for source in prepared.settings.sources):
         features["language"] = Value("string")
     if any(source.id_field for source in prepared.settings.sources):
         features["id"] = Value("string")
     if prepared.layout.unit == "tokens" and prepared.settings.max_length:
         features["input_ids"] = List(Value("int32"))
+    kept = pa.schema([(name, arrow_type(kind)) for name, kind in (manifest.fields or {}).items()])
+    features |= Features.from_arrow_schema(kept)
     arguments = {"folder": url, "split": split, "columns": (*features,), "checksums": (*(f.xxh3_128 for f in files),)}
     return Dataset.from_generator(_rows, Features(features), gen_kwargs=arguments, split=NamedSplit(split))

@@ -46,8 +46,9 @@ def size(count: float) -> str:
 
 
 def describe_rows(rows: Rows) -> str:
-    documents = rows.read - rows.empty - rows.rejected
-    return f"{rows.read:,} rows read: {documents:,} documents, {rows.empty:,} empty, {rows.rejected:,} rejected."
+    filtered = "" if rows.filtered is None else f", {rows.filtered:,} filtered"
+    left_out = f"{rows.empty:,} empty, {rows.rejected:,} rejected{filtered}"
+    return f"{rows.read:,} rows read: {rows.documents:,} documents, {left_out}."
 
 
 def describe_epochs(source: SourceRecord) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ class Documents:
     lines: np.ndarray
     identities: np.ndarray
     cut_from: np.ndarray  # in validation from a prepared folder, the hash of the document that each is from; else empty
+    languages: list[str | None] | None = None  # with a language field
+    fields: list[dict[str, Any]] | None = None  # the kept ones, when asked for
 
     @cached_property
     def hashes(self) -> np.ndarray:

@@ -4,10 +4,12 @@ All are safe to retry, since they write nothing. None keeps an order between ele
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any
 
 import apache_beam as beam
+import msgspec
 
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import Counts
@@ -35,19 +37,32 @@ class Document:
     chunk: int = 0  # set by Chunk
     words: list[str] | None = None  # set by Segment
     input_ids: list[int] | None = None  # set by Tokenize
+    # The rest of its row. Left out of comparisons, so that a Document can be hashed.
+    fields: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 def _document(element: Document | str) -> Document:
     return Document(text=element) if isinstance(element, str) else element
 
 
+def _with_floats(value: Any) -> Any:
+    """Readers keep a JSON fraction as it was typed."""
+    if isinstance(value, dict):
+        return {key: _with_floats(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_floats, value))
+    return float(bytes(value)) if isinstance(value, msgspec.Raw) else value
+
+
 def _read(piece: Piece, source: Source) -> Iterator[Document]:
-    for batch in read_piece(source, piece):
-        if batch.rejected:
-            beam.metrics.Metrics.counter("tokenloom", "rejected_rows").inc(len(batch.rejected))
-        for text, id in zip(batch.texts, batch.ids or [None] * len(batch.texts), strict=True):
+    for batch in read_piece(source, piece, extra=None):
+        for name, count in (("rejected_rows", len(batch.rejected)), ("filtered_rows", batch.filtered)):
+            if count:
+                beam.metrics.Metrics.counter("tokenloom", name).inc(count)
+        ids, languages = batch.ids or repeat(None), batch.languages or repeat(source.language)
+        for text, id, language, fields in zip(batch.texts, ids, languages, batch.fields or (), strict=False):
             if text:
-                yield Document(text=text, source=source.name, id=id, language=source.language)
+                yield Document(text=text, source=source.name, id=id, language=language, fields=_with_floats(fields))
 
 
 class ReadSources(beam.PTransform):
@@ -56,11 +71,13 @@ class ReadSources(beam.PTransform):
     def __init__(self, sources: tuple[Source, ...]) -> None:
         super().__init__()
         self._sources = sources
+        self.urls: list[str] = []  # of the files, once listed
 
     def expand(self, begin: Any) -> beam.PCollection:
         pieces = [
             (piece, source) for source in self._sources for piece in plan_pieces(source, list_source(source).files)
         ]
+        self.urls = list({part.file.entry.url: None for piece, _ in pieces for part in piece.slices})
         return begin | beam.Create(pieces).with_output_types(Any) | beam.FlatMapTuple(_read)
 
 

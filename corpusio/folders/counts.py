@@ -5,6 +5,7 @@ from msgspec import Struct
 from corpusio.folders.manifest import FORMAT_VERSION, Counts, Manifest, RejectedRow, Rows, TokenizerRecord
 
 MAX_REJECTED_LISTED = 1000  # per file, source and result; `rows.rejected` counts them all
+MAX_GROUPS = 10_000  # values of --by, or tags of --language-field
 
 
 class Reuse(Struct, frozen=True):
@@ -32,6 +33,7 @@ class TokenCounts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     totals: Counts
     rows: Rows
     sources: dict[str, Counts]
+    groups: dict[str, Counts] | None = None  # by each value of --by
     splits: dict[str, SplitCounts] = {}  # of a prepared folder
     shards: Reuse
     tokenizer: TokenizerRecord | None

@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from corpusio import storage
 from corpusio.errors import InputError, decoding
@@ -44,15 +44,21 @@ class Counts(Struct, frozen=True):
         )
 
 
-class Rows(Struct, frozen=True):
-    """Rows read = documents + empty + rejected."""
+class Rows(Struct, frozen=True, omit_defaults=True):
+    """Rows read = documents + empty + rejected + filtered."""
 
-    read: int = 0
-    empty: int = 0
-    rejected: int = 0
+    read: int = field(default_factory=int)  # a default from a factory is never omitted
+    empty: int = field(default_factory=int)
+    rejected: int = field(default_factory=int)
+    filtered: int | None = None  # None, and not stored, without --where
+
+    @property
+    def documents(self) -> int:
+        return self.read - self.empty - self.rejected - (self.filtered or 0)
 
     def __add__(self, other: "Rows") -> "Rows":
-        return Rows(self.read + other.read, self.empty + other.empty, self.rejected + other.rejected)
+        filtered = other.filtered if self.filtered is None else self.filtered + (other.filtered or 0)
+        return Rows(self.read + other.read, self.empty + other.empty, self.rejected + other.rejected, filtered)
 
 
 class RejectedRow(Struct, frozen=True, omit_defaults=True):
@@ -108,6 +114,7 @@ class Shard(Struct, kw_only=True, omit_defaults=True):
     split_number: int = 0  # within the split, across its streams
     split_of: int = 0
     counts: dict[str, Counts] = {}  # by source
+    languages: dict[str, Counts] = {}  # by tag, under --language-field
     files: list[Written] = []
 
     @property
@@ -159,6 +166,7 @@ class Manifest(Struct, kw_only=True):
     layout: Layout | None = None
     splits: list[str] = []  # those that the folder holds
     litdata_tokens_lost: dict[str, int] = {}  # by split: what fills no block of --block-size
+    fields: dict[str, Any] | UnsetType = UNSET  # the type of each of --keep-fields, as in corpusio.field_types
 
     def all_files(self) -> list[Written]:
         return [*(file for shard in self.shards for file in shard.files), *self.files]

@@ -77,8 +77,8 @@ class PreparedFolder:
     def text_files(self, split: str) -> list[Written]:
         return [file for shard in self.shards(split) for file in shard.files if file.path == self.text_path(shard)]
 
-    def rows(self, shard: Shard) -> Iterator[TextRow]:
-        return FORMATS[TEXT_FORMAT].read_rows(self.url, shard, self.layout)
+    def rows(self, shard: Shard, fields: tuple[str, ...] = ()) -> Iterator[TextRow]:
+        return FORMATS[TEXT_FORMAT].read_rows(self.url, shard, self.layout, fields)
 
     def rows_from(self, shard: Shard, number: int) -> Iterator[TextRow]:
         """For a reader that takes a row for each example in the index, so that running out is an error."""

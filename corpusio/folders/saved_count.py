@@ -9,7 +9,14 @@ from corpusio.folders.manifest import FORMAT_VERSION, Counts, RejectedRow, Rows,
 from corpusio.settings import CountSettings
 
 
-class FileCount(Struct, kw_only=True):
+class GroupCount(Struct, frozen=True):
+    """The documents with one value of --by."""
+
+    counts: Counts  # without `tokens`
+    tokens: dict[str, int]  # by each tokenizer's SHA-256
+
+
+class FileCount(Struct, kw_only=True, omit_defaults=True):
     """A line of shard-counts.jsonl: one input file."""
 
     source: str
@@ -23,6 +30,7 @@ class FileCount(Struct, kw_only=True):
     lengths: list[int]  # lengths[n] documents have from 2**n to 2**(n + 1) - 1 bytes
     sample: str  # the start of its first document
     rejected_rows: list[RejectedRow]
+    groups: dict[str, GroupCount] = {}
 
 
 class SavedTokenizer(Struct, frozen=True):

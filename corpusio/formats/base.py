@@ -5,7 +5,7 @@ that stream is its position. A format's shard stores a window of positions: by d
 """
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -34,10 +34,14 @@ class TextRow(Struct, omit_defaults=True, gc=False):
     language: str | None = None
     id: str | int | None = None
     input_ids: list[int] | None = None  # where ids were cut, so that `text` may be only their decoding
+    fields: Any = None  # the kept ones, for a reader that asks. In a file they stand beside the others
 
 
 class Content(Protocol):
     """A shard's examples, as often as a format cares to read them."""
+
+    tagged: bool  # whether documents have languages of their own
+    fields: dict[str, Any]  # the type of each kept field. If there are any, `fields` is a column
 
     def batches(self, *columns: str) -> Iterator["pa.RecordBatch"]:
         """Any of corpusio.columns, with `ids` as lists."""
@@ -53,6 +57,7 @@ class Format:
     name: str  # also its folder
     readers: str  # who opens it
     holds_ids = True
+    holds_fields = False
     shard_path: str  # of a format that holds text: a regular expression for what `paths` gives
 
     def needed_by(self, settings: PrepareSettings) -> str | None:
@@ -83,7 +88,7 @@ class Format:
         """
         return read_raw(folder, self.paths(shard, layout)[0], 0, shard.tokens, layout.dtype, skip)
 
-    def read_rows(self, folder: str, shard: Shard, layout: Layout) -> Iterator[TextRow]:
+    def read_rows(self, folder: str, shard: Shard, layout: Layout, fields: tuple[str, ...] = ()) -> Iterator[TextRow]:
         """In place of `read_ids`, for a format that holds text."""
         raise NotImplementedError
 

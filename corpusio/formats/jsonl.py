@@ -1,11 +1,15 @@
 """Gzipped JSON lines: a row per example, and a metadata file per stream."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from corpusio import storage
 from corpusio.compression import compress
+from corpusio.field_types import fitted_rows
 from corpusio.folders.manifest import Layout, Shard, to_json
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import Content, DamagedFile, Format, TextRow
@@ -17,6 +21,7 @@ class Jsonl(Format):
     name = "jsonl"
     readers = "datasets, or anything that reads JSON lines"
     holds_ids = False
+    holds_fields = True
     shard_path = r"jsonl/[^/]+-\d{8,}\.jsonl\.gz"
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
@@ -25,21 +30,22 @@ class Jsonl(Format):
     def write(self, folder: str, shard: Shard, layout: Layout, content: Content) -> list[Written]:
         encoder = msgspec.json.Encoder()
         with storage.create(folder, self.paths(shard, layout)[0]) as sink, compress(sink, "gzip") as stream:
-            for batch in content.batches("text", "source", "language", "id", "exact", "ids"):
+            kept = ["fields"] if content.fields else []
+            for batch in content.batches("text", "source", "language", "id", "exact", "ids", *kept):
                 texts, sources, languages, ids = (column.to_pylist() for column in batch.columns[:4])
                 rows = list(map(TextRow, texts, sources, languages, (id and msgspec.json.decode(id) for id in ids)))
                 for number in (~batch["exact"].to_numpy(zero_copy_only=False)).nonzero()[0].tolist():
                     rows[number].input_ids = batch["ids"][number].values.to_numpy().tolist()
-                stream.write(encoder.encode_lines(rows))
+                stream.write(encoder.encode_lines(_widened(rows, batch, content) if kept or content.tagged else rows))
         return [sink.written]
 
-    def read_rows(self, folder: str, shard: Shard, layout: Layout) -> Iterator[TextRow]:
+    def read_rows(self, folder: str, shard: Shard, layout: Layout, fields: tuple[str, ...] = ()) -> Iterator[TextRow]:
         from isal import igzip, isal_zlib
 
         (path,) = self.paths(shard, layout)
         with storage.open(storage.join(folder, path)) as stream, igzip.open(stream) as lines:
             try:
-                yield from map(msgspec.json.Decoder(TextRow).decode, lines)
+                yield from map(partial(_with_fields, fields) if fields else msgspec.json.Decoder(TextRow).decode, lines)
             except (ValueError, EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
                 raise DamagedFile(path, f"it cannot be read ({error})") from error
 
@@ -53,9 +59,23 @@ class Jsonl(Format):
         return f"import tokenloom\n\ndataset = tokenloom.load({folder!r}, split={split!r})"
 
 
+def _widened(rows: list[TextRow], batch: pa.RecordBatch, content: Content) -> list[dict[str, Any]]:
+    """Every row gets every added key, null or not, since `datasets` refuses a file whose columns differ."""
+    kept = fitted_rows(batch["fields"], content.fields) if content.fields else [{}] * len(rows)
+    start = dict.fromkeys(["text", "source", *(["language"] if content.tagged else [])])
+    return [start | msgspec.to_builtins(row) | own for row, own in zip(rows, kept, strict=True)]
+
+
+def _with_fields(names: tuple[str, ...], line: bytes) -> TextRow:
+    row, record = msgspec.json.decode(line, type=TextRow), msgspec.json.decode(line)
+    row.fields = {name: record.get(name) for name in names}
+    return row
+
+
 def _metadata(folder: PreparedFolder, stream: list[Shard]) -> dict[str, object]:
     split, names = stream[0].split, {name for shard in stream for name in shard.counts}
     sources = [source for source in folder.settings.sources if source.name in names]
+    tags = sorted({tag for shard in stream for tag in shard.languages})
 
     def described(values: list[str | None]) -> str | None:
         """The one value or, for a mix, the different ones."""
@@ -71,7 +91,7 @@ def _metadata(folder: PreparedFolder, stream: list[Shard]) -> dict[str, object]:
         "total_units": sum(shard.units for shard in stream),
         "num_examples": sum(shard.examples for shard in stream),
         "num_shards": len(stream),
-        "language": described([source.language for source in sources]),
+        "language": described([*tags] or [source.language for source in sources if not source.language_field]),
         "seed": folder.settings.seed,
         "source_dataset": described([source.dataset or source.name for source in sources]),
         "source_config": described([source.config for source in sources]),

@@ -1,10 +1,11 @@
-"""Parquet for `datasets`: a row per example, with `input_ids` and `source`."""
+"""Parquet for `datasets`: a row per example, with `input_ids`, `source` and any kept fields."""
 
 import glob
 from collections.abc import Iterator
 
 import numpy as np
 
+from corpusio.field_types import arrow_type, fitted_rows
 from corpusio.folders.manifest import Layout, Shard
 from corpusio.formats.base import Content, DamagedFile, Format
 from corpusio.parquet_files import read_parquet, write_parquet
@@ -14,6 +15,7 @@ from corpusio.storage import Written
 class Parquet(Format):
     name = "parquet"
     readers = "datasets, Arrow"
+    holds_fields = True
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
         # No source's name here: `datasets` takes words such as "test" or "dev" in a file's name for its split.
@@ -24,8 +26,21 @@ class Parquet(Format):
 
         ids = pa.list_(pa.from_numpy_dtype(np.dtype(layout.dtype)))
         schema = pa.schema([("input_ids", ids), ("source", pa.string())])
-        batches = (batch.rename_columns(schema.names).cast(schema) for batch in content.batches("ids", "source"))
-        return [write_parquet(folder, self.paths(shard, layout)[0], schema, batches, compression="zstd")]
+        kept = [pa.field(name, arrow_type(kind)) for name, kind in content.fields.items()]
+
+        def converted(batch: pa.RecordBatch) -> pa.RecordBatch:
+            result = batch.select([0, 1]).rename_columns(schema.names).cast(schema)
+            rows = fitted_rows(batch["fields"], content.fields) if kept else []
+            for field in kept:
+                result = result.append_column(field, pa.array([row[field.name] for row in rows], field.type))
+            return result
+
+        batches = map(converted, content.batches("ids", "source", *(["fields"] if kept else [])))
+        return [
+            write_parquet(
+                folder, self.paths(shard, layout)[0], pa.schema([*schema, *kept]), batches, compression="zstd"
+            )
+        ]
 
     def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
         for batch in read_parquet(folder, self.paths(shard, layout)[0], ["input_ids"]):

@@ -1,17 +1,18 @@
-"""Reading pieces. Every row of a file becomes a text or a rejection, or else the reading fails and says where."""
+"""Reading pieces. Every row of a file is accounted for, or else the reading fails and says where."""
 
 import importlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from corpusio.errors import InputError, UsageError
 from corpusio.readers import wikitext
 from corpusio.readers.decoding import lines_before
-from corpusio.readers.fields import Fields
+from corpusio.readers.fields import Fields, picked
 from corpusio.readers.opening import Opener
-from corpusio.readers.raw_rows import BadRow, RawRows
+from corpusio.readers.raw_rows import BadRow, Extra, RawRows
 from corpusio.readers.text_rows import TextRows, extract
+from corpusio.readers.where import parse_where
 from corpusio.sources.records import Batch, InputFile, Piece, Rejection, Slice
 from corpusio.sources.source import Source
 
@@ -34,8 +35,8 @@ class Reader(Protocol):
     def most_parts(self, source: Source, file: InputFile) -> int:
         """Into how many slices the file can usefully be cut."""
 
-    def read(self, source: Source, part: Slice, opener: Opener, all_columns: bool) -> Generator[RawRows, None, None]:
-        """The slice's records, in order. Without `all_columns`, fields that the source does not name may be absent."""
+    def read(self, source: Source, part: Slice, opener: Opener, extra: Extra) -> Generator[RawRows, None, None]:
+        """The slice's records, in order. Fields that neither the source nor `extra` names may be absent."""
 
 
 def _reader(file: InputFile) -> Reader:
@@ -62,13 +63,22 @@ def check_source(source: Source) -> None:
         raise UsageError("--documents wikitext joins many rows into an article, which has no id. Drop --id-field.")
     if source.limit is not None and source.limit < 0:
         raise UsageError(f"--limit {source.limit} is negative. Give a number of rows.")
-    for name in ("text_field", "text_template", "id_field", "separator", "language"):
+    for name in ("text_field", "text_template", "id_field", "separator", "language", "language_field", "where"):
         value = getattr(source, name)
         if value is not None and (not value or any("\ud800" <= char <= "\udfff" for char in value)):
             raise UsageError(f"--{name.replace('_', '-')} {value!r} is empty or not UTF-8. Correct it, or drop it.")
     Fields(source)
+    if source.language_field:
+        check_has_fields(source, "--language-field")
+    if source.where and (tested := parse_where(source.where).fields):
+        check_has_fields(source, f"{tested[0]!r} from --where")
     if source.input_format:
         _check_cutting(source, source.input_format, f"--input-format {source.input_format}")
+
+
+def check_has_fields(source: Source, use: str) -> None:
+    if source.documents == "wikitext":
+        raise UsageError(f"--documents wikitext joins many rows into an article, which has only text. Drop {use}.")
 
 
 def _check_cutting(source: Source, kind: str, place: str) -> None:
@@ -80,62 +90,91 @@ def _check_cutting(source: Source, kind: str, place: str) -> None:
         )
 
 
-def read_piece(source: Source, piece: Piece, *, keep_rows: bool = False) -> Iterator[Batch]:
-    """A piece's rows in order, in at least one batch for each slice. `keep_rows` fills Batch.rows.
+def read_piece(source: Source, piece: Piece, *, keep_rows: bool = False, extra: Extra = ()) -> Iterator[Batch]:
+    """A piece's rows in order, in at least one batch for each slice. `keep_rows` fills Batch.rows, and
+    `extra` Batch.fields.
 
     Lines of text count from the start of their slice, and `last_line` ends as the number of lines in it. Rows of
     tables, `last_line` included, count from the start of their file.
     """
     joined = source.documents == "wikitext"
-    fields = Fields(Source(language=source.language) if joined else source)
+    fields = Fields(Source(language=source.language, where=source.where) if joined else source)
     room = source.limit
     reached = None
-    with Opener() as opener, closing(_documents(source, piece, opener, keep_rows and not joined)) as runs:
+    columns = () if joined else None if keep_rows else extra
+    with Opener() as opener, closing(_documents(source, piece, opener, columns)) as runs:
         for run in wikitext.articles(source, runs) if joined else runs:
             reached = run.slice
-            yield _batch(source, fields, run, room, keep_rows)
+            yield _batch(source, fields, run, room, keep_rows, extra)
             if room is not None and (room := room - len(run.texts)) <= 0:
                 break
     for part in piece.slices[piece.slices.index(reached) + 1 :] if reached else ():
-        yield _batch(source, fields, extract(source, fields, part, RawRows([], [], 0)), None, keep_rows)
+        yield _batch(source, fields, extract(source, fields, part, RawRows([], [], 0)), None, keep_rows, extra)
 
 
-def _documents(source: Source, piece: Piece, opener: Opener, all_columns: bool) -> Generator[TextRows, None, None]:
+def _documents(source: Source, piece: Piece, opener: Opener, extra: Extra) -> Generator[TextRows, None, None]:
     fields = Fields(source)
     for part in piece.slices:
         _check_cutting(source, part.file.kind, part.file.label)
         raw = None
-        with closing(_reader(part.file).read(source, part, opener, all_columns)) as runs:
+        with closing(_reader(part.file).read(source, part, opener, extra)) as runs:
             for raw in runs:
                 yield extract(source, fields, part, raw)
         if raw is None:
             yield extract(source, fields, part, RawRows([], [], 0))
 
 
-def _batch(source: Source, fields: Fields, run: TextRows, room: int | None, keep_rows: bool) -> Batch:
+def _batch(source: Source, fields: Fields, run: TextRows, room: int | None, keep_rows: bool, extra: Extra) -> Batch:
     """Settle the first `room` rows of a run, or all of them: stop at the bad ones or list them."""
     raw = run.raw
     batch = Batch(run.slice, run.texts[:room], raw.lines[:room], raw.last_line, raw.start)
     if len(batch.texts) < len(run.texts):
         batch.last_line = batch.lines[-1] if batch.lines else 0
+    if cleaned := source.strip_headings or source.detokenize:
+        batch.texts = [text if isinstance(text, BadRow) else wikitext.clean(source, text) for text in batch.texts]
+    if source.where or source.language_field:
+        languages = _screen(fields, raw.records, batch)
+        batch.languages = languages if source.language_field else None
     good: range | list[int] = range(len(batch.texts))
-    if BadRow in set(map(type, batch.texts)):
+    if batch.filtered or BadRow in set(map(type, batch.texts)):
         for line, text in zip(batch.lines, batch.texts, strict=True):
             if isinstance(text, BadRow):
                 if text.fatal or source.on_bad_row == "fail":
                     raise _failure(run, line, text)
                 batch.rejected.append(Rejection(line, text.reason))
-        good = [index for index in good if not isinstance(run.texts[index], BadRow)]
-        batch.texts, batch.lines = [run.texts[index] for index in good], [raw.lines[index] for index in good]
+        good = [index for index in good if isinstance(batch.texts[index], str)]
+        batch.texts, batch.lines = [batch.texts[index] for index in good], [raw.lines[index] for index in good]
     if run.ids is not None:
         batch.ids = [run.ids[index] for index in good]
-    if cleaned := source.strip_headings or source.detokenize:
-        batch.texts = [wikitext.clean(source, text) for text in batch.texts]
+    if extra != ():
+        records = (raw.records[index] for index in good)
+        batch.fields = [fields.others(record) if extra is None else picked(record, extra) for record in records]
     if keep_rows and raw.verbatim and fields.keeps_rows and not cleaned:
         batch.rows = [_one_line(raw.verbatim[index]) for index in good]
     elif keep_rows:
         batch.rows = [fields.exported(raw.records[at], text) for at, text in zip(good, batch.texts, strict=True)]
     return batch
+
+
+def _screen(fields: Fields, records: list[Any], batch: Batch) -> list[str | None]:
+    """Put None for the text of each row that --where leaves out, or else a BadRow. Gives the others' languages."""
+    texts: list[Any] = batch.texts
+    languages, documents = [], 0
+    for index, (text, record) in enumerate(zip(texts, records, strict=False)):
+        if isinstance(text, BadRow):
+            continue
+        try:
+            if fields.wanted(record, text):
+                languages.append(fields.language(record))
+                documents += bool(text)
+                continue
+            texts[index] = None
+            batch.filtered += 1
+        except BadRow as bad:
+            texts[index] = bad.with_traceback(None)
+        if text:
+            batch.gaps.append(documents)
+    return languages
 
 
 def _one_line(line: bytes) -> bytes:

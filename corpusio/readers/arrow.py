@@ -7,7 +7,7 @@ from typing import Any
 
 from corpusio import storage
 from corpusio.readers.opening import Opener, is_plain
-from corpusio.readers.raw_rows import RawRows
+from corpusio.readers.raw_rows import Extra, RawRows
 from corpusio.readers.tables import explained, rows_between, to_raw_rows, wanted_columns
 from corpusio.sources.records import InputFile, Slice
 from corpusio.sources.source import Source
@@ -18,7 +18,7 @@ def most_parts(source: Source, file: InputFile) -> int:
     return 16 if is_plain(file) else 1
 
 
-def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
+def read(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator[RawRows]:
     with opener.seekable(part.file) as stream, explained(part.file, "Arrow", head := stream.read(64)):
         data, places, first, start, stop = stream, None, 0, 0, sys.maxsize
         if part.parts > 1:
@@ -28,7 +28,7 @@ def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iter
             skipped = (rows.cumsum() <= start) & (has_dictionary == 0)
             places, first = places[~skipped].tolist(), int(rows[skipped].sum())
         for before, batch in rows_between((batch for *_, batch in _batches(data, head, places)), first, start, stop):
-            columns = wanted_columns(source, part.file, batch.schema.names, all_columns)
+            columns = wanted_columns(source, part.file, batch.schema.names, extra)
             batch = batch if columns is None else batch.select(columns)
             batch.validate(full=True)  # Arrow trusts the offsets in a file, and damaged ones would crash it
             yield from to_raw_rows(batch, before)

@@ -9,7 +9,7 @@ from corpusio.compression import BLOCK
 from corpusio.readers.decoding import open_text, split_lines
 from corpusio.readers.fields import Fields, distinct
 from corpusio.readers.opening import Opener, peek
-from corpusio.readers.raw_rows import BadRow, RawRows, Row, gather, too_large, undecodable
+from corpusio.readers.raw_rows import BadRow, Extra, RawRows, Row, gather, too_large, undecodable
 from corpusio.sources.records import InputFile, Slice
 from corpusio.sources.source import Source
 
@@ -23,7 +23,7 @@ def most_parts(source: Source, file: InputFile) -> int:
     return 1  # only reading from the start tells whether a newline is inside quotes
 
 
-def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
+def read(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator[RawRows]:
     csv.field_size_limit(2**31 - 1)  # _Lines holds rows to the source's own limit
     with open_text(source, part, opener) as (_, blocks):
         yield from gather(_rows(source, part.file.kind, blocks))

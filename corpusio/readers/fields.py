@@ -1,18 +1,23 @@
-"""From a record to its text and id, and to the row that export writes."""
+"""From a record to its text, id and language, to whether it is wanted, and to the row that export writes."""
 
 import base64
 import string
+from collections.abc import Container
 from typing import Any
 
 import msgspec
 
 from corpusio.errors import UsageError
+from corpusio.readers.comparing import comparable
 from corpusio.readers.raw_rows import BadRow
+from corpusio.readers.where import parse_where
 from corpusio.sources.source import Source
 
 _MISSING: Any = object()
 _KINDS = {bool: "true or false", list: "a list", dict: "an object"}
 _MOST_NAMES = 40  # in a message
+_LONGEST_TAG = 100
+_LANGUAGE_REMEDY = "Set --language-field to the one holding a tag such as en or tha_Thai."
 
 
 def parse_template(template: str) -> list[tuple[str, str | None]]:
@@ -49,6 +54,11 @@ def _roots(path: str) -> list[str]:
     return [path, *(path[:at] for at in reversed(range(len(path))) if path[at] == ".")]
 
 
+def columns_under(paths: tuple[str, ...], names: list[str]) -> list[str]:
+    """Those of a table's columns that may hold some fields."""
+    return [root for path in paths for root in _roots(path) if root in names]
+
+
 def _find(record: Any, path: str) -> Any:
     if not isinstance(record, dict):
         return None if record is None else _MISSING
@@ -71,6 +81,22 @@ def _spelled(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def picked(record: dict[str, Any], paths: tuple[str, ...]) -> dict[str, Any]:
+    """Those of some fields that a record has."""
+    return {path: value for path in paths if (value := _find(record, path)) is not _MISSING}
+
+
+def merged(added: dict[str, Any], others: dict[str, Any], taken: Container[str] = ()) -> dict[str, Any]:
+    """An exported row. One of `others` that would be overwritten is renamed, though to no name in `taken`."""
+    row = dict(others)
+    for name, value in added.items():
+        if (old := row.pop(name, value)) != value:
+            while name in taken or name in others or name in row:
+                name = f"original_{name}"
+            row[name] = old
+    return added | row
+
+
 class Fields:
     """A source's choice of fields. Methods raise BadRow."""
 
@@ -78,14 +104,19 @@ class Fields:
         self._text, self._id, self._language = source.text_field or "text", source.id_field, source.language
         self._template = None if source.text_template is None else parse_template(source.text_template)
         self._inputs = [name for _, name in self._template if name] if self._template else [self._text]
-        self.keeps_rows = (
-            self._text == "text" and self._id in (None, "id") and self._template is None and self._language is None
-        )
+        self._language_field = source.language_field
+        self._where = None if source.where is None else parse_where(source.where)
+        untagged = self._language is None and self._language_field is None
+        self.keeps_rows = self._text == "text" and self._id in (None, "id") and self._template is None and untagged
+
+    @property
+    def _tested(self) -> tuple[str, ...]:
+        return self._where.fields if self._where else ()
 
     def columns(self, names: list[str]) -> list[str]:
         """Those of a table's columns that are needed. One that is absent would spoil every row, so it is fatal."""
         needed = set()
-        for path in [*self._inputs, *filter(None, [self._id])]:
+        for path in [*self._inputs, *filter(None, [self._id, self._language_field]), *self._tested]:
             if not (roots := [root for root in _roots(path) if root in names]):
                 raise BadRow(self._absent(path, names), fatal=True)
             if names.count(roots[0]) > 1:
@@ -119,6 +150,24 @@ class Fields:
             return base64.b64encode(value).decode()
         return value if value is None or isinstance(value, str | int) else _spelled(value)
 
+    def language(self, record: dict[str, Any]) -> str | None:
+        """The row's own tag or, if that is null or empty, the source's."""
+        value = comparable(self._get(record, self._language_field)) if self._language_field else None
+        if value is not None and not (isinstance(value, str) and value.isprintable() and len(value) <= _LONGEST_TAG):
+            raise BadRow(f"{self._language_field!r} is not a language tag. {_LANGUAGE_REMEDY}")
+        return value or self._language
+
+    def wanted(self, record: dict[str, Any], text: str) -> bool:
+        """Whether a record whose final text is `text` meets --where."""
+        return not self._where or self._where.holds(lambda path: text if path == "text" else self._get(record, path))
+
+    def others(self, record: dict[str, Any]) -> dict[str, Any]:
+        """A record without the field that its text stands for."""
+        row = dict(record)
+        if not self._template or "text" in self._inputs:
+            row.pop(self._text, None)
+        return row
+
     def exported(self, record: dict[str, Any], text: str) -> bytes:
         """The JSON line for a good record whose final text is `text`."""
         added: dict[str, Any] = {"text": text}
@@ -126,19 +175,9 @@ class Fields:
             added["text"] = None
         if self._id:
             added["id"] = _find(record, self._id)
-        if self._language is not None:
-            added["language"] = self._language
-        row = dict(record)
-        if not self._template:
-            row.pop(self._text, None)
-        elif "text" in self._inputs:
-            del row["text"]
-        for name, value in added.items():
-            if (old := row.pop(name, value)) != value:
-                while name in record or name in row:
-                    name = f"original_{name}"
-                row[name] = old
-        return msgspec.json.encode(added | row) + b"\n"
+        if self._language is not None or self._language_field:
+            added["language"] = self.language(record)
+        return msgspec.json.encode(merged(added, self.others(record), record)) + b"\n"
 
     def _get(self, record: dict[str, Any], path: str) -> Any:
         if (value := _find(record, path)) is _MISSING:
@@ -163,6 +202,10 @@ class Fields:
         return f"no {path!r} field (found {found or 'none'}). {self._remedy(path)}"
 
     def _remedy(self, path: str) -> str:
+        if path not in (*self._inputs, self._id):
+            if path == self._language_field:
+                return _LANGUAGE_REMEDY
+            return "In --where, name fields that every row has, put text in quotes, and write True, False and None."
         if path not in self._inputs:
             return "Set --id-field to the one holding the id."
         if self._template:

@@ -12,7 +12,7 @@ from corpusio.readers import jsonl
 from corpusio.readers.decoding import can_seek, open_text
 from corpusio.readers.json_values import LENIENT, as_record, too_deep
 from corpusio.readers.opening import Opener, peek
-from corpusio.readers.raw_rows import BadRow, RawRows, Row, gather, too_large, undecodable
+from corpusio.readers.raw_rows import BadRow, Extra, RawRows, Row, gather, too_large, undecodable
 from corpusio.sources.records import InputFile, Slice
 from corpusio.sources.source import Source
 
@@ -27,7 +27,7 @@ def most_parts(source: Source, file: InputFile) -> int:
         return sys.maxsize if _holds_lines(source, peek(blocks, BLOCK)[0]) else 1
 
 
-def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
+def read(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator[RawRows]:
     with open_text(source, part, opener) as (start, blocks):
         head, blocks = peek(blocks, BLOCK)
         if part.parts > 1 or _holds_lines(source, head):

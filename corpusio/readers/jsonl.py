@@ -9,7 +9,7 @@ from typing import Any
 from corpusio.readers.decoding import can_seek, is_too_long, open_text, split_lines
 from corpusio.readers.json_values import FAST, LENIENT, any_too_deep, as_record, too_deep
 from corpusio.readers.opening import Opener
-from corpusio.readers.raw_rows import BadRow, RawRows, too_large, undecodable
+from corpusio.readers.raw_rows import BadRow, Extra, RawRows, too_large, undecodable
 from corpusio.sources.records import InputFile, Slice
 from corpusio.sources.source import Source
 
@@ -18,7 +18,7 @@ def most_parts(source: Source, file: InputFile) -> int:
     return sys.maxsize if can_seek(source, file) else 1
 
 
-def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
+def read(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator[RawRows]:
     with open_text(source, part, opener) as (start, blocks):
         yield from parse(source, blocks, start)
 

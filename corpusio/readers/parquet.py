@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from corpusio.compression import BLOCK
 from corpusio.readers.opening import Opener, is_plain
-from corpusio.readers.raw_rows import RawRows
+from corpusio.readers.raw_rows import Extra, RawRows
 from corpusio.readers.tables import explained, rows_between, to_raw_rows, wanted_columns
 from corpusio.sources.records import InputFile, Slice
 from corpusio.sources.source import Source
@@ -18,7 +18,7 @@ def most_parts(source: Source, file: InputFile) -> int:
     return sys.maxsize if is_plain(file) else 1
 
 
-def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
+def read(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator[RawRows]:
     import pyarrow.parquet as pq
 
     with opener.seekable(part.file) as stream, explained(part.file, "Parquet", stream.read(64)):
@@ -27,7 +27,7 @@ def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iter
         total, first = sum(group.num_rows for group in groups), 0
         if total != file.metadata.num_rows:
             raise ValueError("its footer disagrees with itself about the number of rows")
-        columns = wanted_columns(source, part.file, file.schema_arrow.names, all_columns) if total else None
+        columns = wanted_columns(source, part.file, file.schema_arrow.names, extra) if total else None
         for index, group in enumerate(groups):
             if rows := _share(part, range(first, first + group.num_rows), total):
                 size = min(max(BLOCK * group.num_rows // max(group.total_byte_size, 1), 1), _MOST_ROWS)

@@ -8,6 +8,8 @@ from corpusio.compression import BLOCK
 from corpusio.sources.records import MAX_BATCH_ROWS
 from corpusio.sources.source import Source
 
+Extra = tuple[str, ...] | None  # fields to read besides those that the source names. None is all of them
+
 
 class BadRow(Exception):
     """Stands in for a record, so that it stops the job only if it is reached. A fatal one cannot be skipped."""

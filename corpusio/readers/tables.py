@@ -9,8 +9,8 @@ import msgspec
 
 from corpusio.compression import BLOCK
 from corpusio.errors import InputError
-from corpusio.readers.fields import Fields, distinct
-from corpusio.readers.raw_rows import BadRow, RawRows
+from corpusio.readers.fields import Fields, columns_under, distinct
+from corpusio.readers.raw_rows import BadRow, Extra, RawRows
 from corpusio.sources.records import MAX_BATCH_ROWS, InputFile
 from corpusio.sources.source import Source
 
@@ -43,13 +43,13 @@ def explained(file: InputFile, kind: str, head: bytes) -> Iterator[None]:
         raise InputError(f"{file.label}: {problem}") from error
 
 
-def wanted_columns(source: Source, file: InputFile, names: list[str], all_columns: bool) -> list[str] | None:
+def wanted_columns(source: Source, file: InputFile, names: list[str], extra: Extra) -> list[str] | None:
     """The columns to read, or None for all."""
     try:
         needed = Fields(source).columns(names)
     except BadRow as bad:
         raise InputError(f"{file.label}: {bad.reason}") from None
-    return None if all_columns else needed
+    return None if extra is None else sorted({*needed, *columns_under(extra, names)})
 
 
 def rows_between(tables: Iterable[Any], first: int, start: int, stop: int) -> Iterator[tuple[int, Any]]:

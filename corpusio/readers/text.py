@@ -7,7 +7,7 @@ from typing import Any
 
 from corpusio.readers.decoding import LINE_END, can_seek, is_too_long, open_text, split_lines
 from corpusio.readers.opening import Opener, peek
-from corpusio.readers.raw_rows import BadRow, RawRows, Row, gather, too_large, undecodable
+from corpusio.readers.raw_rows import BadRow, Extra, RawRows, Row, gather, too_large, undecodable
 from corpusio.sources.records import InputFile, Slice
 from corpusio.sources.source import Source
 
@@ -24,7 +24,7 @@ def most_parts(source: Source, file: InputFile) -> int:
     return sys.maxsize if exact and can_seek(source, file) else 1
 
 
-def read(source: Source, part: Slice, opener: Opener, all_columns: bool) -> Iterator[RawRows]:
+def read(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator[RawRows]:
     boundary = _BLANK_LINE if source.documents == "paragraph" else LINE_END
     if separator := source.separator or "":
         boundary = re.compile(rb"\r?\n".join(map(re.escape, separator.encode().split(b"\n"))))

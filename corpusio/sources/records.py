@@ -1,6 +1,7 @@
 """What listing, planning and reading hand to one another."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct
 
@@ -75,6 +76,11 @@ class Batch:
     ids: list[str | int | None] | None = None  # with an id field
     rows: list[bytes] | None = None  # when asked for: each row as the JSON line that export writes, newline included
     rejected: list[Rejection] = field(default_factory=list)
+    languages: list[str | None] | None = None  # with a language field
+    fields: list[dict[str, Any]] | None = None  # when asked for: those that each row has, as its reader gave them
+    filtered: int = 0  # rows that --where left out
+    # For each document that --where or --language-field took out, how many of the batch's documents come before it.
+    gaps: list[int] = field(default_factory=list)
 
 
 MAX_BATCH_ROWS = 20_000

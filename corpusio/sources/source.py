@@ -26,6 +26,10 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ] = None
     id_field: Annotated[str | None, option("The field with each document's id.")] = None
     language: Annotated[str | None, option("A language tag for every document, such as tha_Thai.")] = None
+    language_field: Annotated[str | None, option("The field with each document's language tag.")] = None
+    where: Annotated[
+        str | None, option("Keep only rows that meet a condition, such as 'score >= 3'.", metavar="EXPR")
+    ] = None
 
     input_format: Annotated[Kind | None, option("Read files as this, whatever their extension.")] = None
     encoding: Annotated[str, option("The encoding of text files, such as utf-16 or cp1252.")] = "utf-8"
@@ -46,7 +50,8 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def content_options(self) -> dict[str, object]:
         """Those that decide what a file yields. What it is called, or where it is found, does not."""
         neutral = ("name", "path", "revision", "language", "max_document_size")
-        return {name: getattr(self, name) for name in Source.__struct_fields__ if name not in neutral}
+        unused = [name for name in ("where", "language_field") if getattr(self, name) is None]  # old counts lack them
+        return {name: getattr(self, name) for name in Source.__struct_fields__ if name not in (*neutral, *unused)}
 
     @property
     def sequential(self) -> bool:

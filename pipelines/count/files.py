@@ -1,6 +1,7 @@
 """Counting files in parallel, reusing what an earlier count of the same file found."""
 
-from itertools import zip_longest
+import uuid
+from itertools import compress, zip_longest
 
 import numpy as np
 from msgspec import Struct
@@ -14,10 +15,11 @@ from corpusio.sources.hub import unpinned
 from corpusio.sources.pieces import plan_pieces
 from corpusio.sources.records import InputFile, Listing, Piece, Slice
 from corpusio.sources.source import Source
+from pipelines.count.groups import Groups, add_groups, count_groups, summarise_groups
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import fingerprint, libraries
 from pipelines.engine.stage import Stage, Task
-from pipelines.inputs import SliceRead, check_some_rows_are_good, read, rejected_rows
+from pipelines.inputs import SliceRead, check_some_rows_are_good, read, rejected_rows, warn_if_all_filtered
 from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
 from transforms.count import count_text
@@ -32,22 +34,30 @@ class _SliceCount(Struct):
     tokens: list[int] = []
     lengths: list[int] = []
     sample: str = ""
+    groups: Groups = {}
 
 
 def _add(ours: list[int], theirs: list[int]) -> list[int]:
     return [a + b for a, b in zip_longest(ours, theirs, fillvalue=0)]
 
 
-def _count_piece(job: tuple[CountSettings, list[TokenizerSpec]], task: Task[Piece]) -> list[_SliceCount]:
-    settings, tokenizers = job
+def _count_piece(job: tuple[CountSettings, list[TokenizerSpec], str], task: Task[Piece]) -> list[_SliceCount]:
+    settings, tokenizers, run = job
     segmenter, encoders = Segmenter(settings.segmenter, settings.max_bytes_per_word), list(map(get_encoder, tokenizers))
     reads: list[SliceRead] = []
     results = [_SliceCount(SliceRead(), tokens=[0] * len(encoders)) for _ in task.item.slices]
-    for number, batch in read(settings.sources[task.group], task.item, reads):
+    for number, batch in read(
+        settings.sources[task.group], task.item, reads, extra=(settings.by,) if settings.by else ()
+    ):
         if texts := list(filter(None, batch.texts)):
             result, units = results[number], count_text(texts, segmenter)
             result.counts += Counts(len(texts), *(int(column.sum()) for column in units))
-            result.tokens = _add(result.tokens, [sum(map(len, encoder.encode(texts))) for encoder in encoders])
+            tokens = [list(map(len, encoder.encode(texts))) for encoder in encoders]
+            result.tokens = _add(result.tokens, list(map(sum, tokens)))
+            if by := settings.by:
+                values = [row.get(by) for row in compress(batch.fields or (), batch.texts)]
+                named = {spec.sha256: own for spec, own in zip(tokenizers, tokens, strict=True)}
+                add_groups(result.groups, [count_groups(by, run, values, units, named)])
             result.lengths = _add(result.lengths, np.bincount(np.log2(units.bytes).astype(np.int64)).tolist())
             result.sample = result.sample or texts[0][:_SAMPLE_CHARS]
     return [replace(result, read=seen) for result, seen in zip(results, reads, strict=True)]
@@ -67,7 +77,7 @@ class FileCounter:
         neighbours = [(unpinned(f.label), f.entry.version) for f in listing.files] if source.sequential else None
         counting = settings.allow_special, settings.engine, settings.segmenter, settings.max_bytes_per_word
         versions = [libraries()[name] for name in ("tokenloom", "icu4py")]
-        return fingerprint(source.content_options, neighbours, counting, versions)
+        return fingerprint(source.content_options, neighbours, counting, versions, *filter(None, [settings.by]))
 
     def _saved_row(self, source: int, file: InputFile, hashes: list[str]) -> FileCount | None:
         row = self._saved.get((self._fingerprints[source], unpinned(file.label), file.entry.version, file.size))
@@ -93,7 +103,8 @@ class FileCounter:
             for source, files in enumerate(self.unread(hashes))
             for number, piece in enumerate(plan_pieces(sources[source], files) if files else ())
         ]
-        stage = Stage("Counting", _count_piece, list[_SliceCount], (self._settings, tokenizers), tasks)
+        job = self._settings, tokenizers, uuid.uuid4().hex
+        stage = Stage("Counting", _count_piece, list[_SliceCount], job, tasks)
         found: dict[tuple[int, InputFile], list[tuple[Slice, _SliceCount]]] = {}
         for task, results in zip(tasks, runner.map(stage) if runner else [], strict=True):
             for part, result in zip(task.item.slices, results, strict=True):
@@ -125,18 +136,20 @@ class FileCounter:
             lengths=[sum(column) for column in zip_longest(*(result.lengths for result in results), fillvalue=0)],
             sample=next((result.sample for result in results if result.sample), ""),
             rejected_rows=rejected_rows([(part, result.read) for part, result in parts]),
+            groups=add_groups({}, (result.groups for result in results)),
         )
 
 
-def summarise(rows: list[FileCount], tokenizers: list[TokenizerSpec], reused: int) -> TokenCounts:
+def summarise(rows: list[FileCount], tokenizers: list[TokenizerSpec], reused: int, by: str | None) -> TokenCounts:
     by_source: dict[str, list[FileCount]] = {}
     for row in rows:
         by_source.setdefault(row.source, []).append(row)
     for name, own in by_source.items():
         check_some_rows_are_good(name, sum((r.rows for r in own), Rows()), [x for r in own for x in r.rejected_rows])
+        warn_if_all_filtered(name, sum((r.rows for r in own), Rows()))
     sources = {name: sum((row.counts for row in own), Counts()) for name, own in by_source.items()}
     totals = sum(sources.values(), Counts())
-    compared = []
+    first, compared = tokenizers[0].sha256 if tokenizers else None, []
     for spec in tokenizers if len(tokenizers) > 1 else ():
         tokens = {name: sum(row.tokens[spec.sha256] for row in own) for name, own in by_source.items()}
         compared.append(TokenizerCounts(spec.name, spec.sha256, spec.engine, sum(tokens.values()), tokens))
@@ -145,6 +158,7 @@ def summarise(rows: list[FileCount], tokenizers: list[TokenizerSpec], reused: in
         totals=totals,
         rows=sum((row.rows for row in rows), Rows()),
         sources=sources,
+        groups=summarise_groups(by, (row.groups for row in rows), first) if by else None,
         shards=Reuse(len(rows), reused),
         tokenizer=next((TokenizerRecord(spec.name, spec.sha256, spec.engine) for spec in tokenizers), None),
         tokenizers=compared,

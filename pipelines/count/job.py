@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from corpusio import storage
-from corpusio.errors import InputError
+from corpusio.errors import InputError, UsageError
 from corpusio.folders.counts import TokenCounts
 from corpusio.folders.manifest import (
     COUNT_SETTINGS,
@@ -20,6 +20,7 @@ from corpusio.folders.manifest import (
     to_json,
 )
 from corpusio.folders.saved_count import FileCount, HistoryEntry, SavedSettings, SavedTokenizer, read_json, read_lines
+from corpusio.readers import check_has_fields
 from corpusio.settings import CountSettings, redacted
 from corpusio.sources.listing import list_source
 from pipelines.count.files import FileCounter, summarise
@@ -62,6 +63,10 @@ def recount(execution: Execution) -> Counted:
 
 def _count(settings: CountSettings, execution: Execution, load: Callable[[], list[TokenizerSpec]]) -> Counted:
     output = execution.output
+    if settings.by == "":
+        raise UsageError("--by is empty. Name a field, or drop it.")
+    for source in settings.sources if settings.by else ():
+        check_has_fields(source, "--by")
     listings = [list_source(source) for source in settings.sources]
     with ExitStack() as stack:
         saved: list[FileCount] = []
@@ -79,7 +84,7 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
         early = None if saved else runner_for([])  # workers start while the tokenizers load
         tokenizers = load()
         rows = counter.rows(early or runner_for([spec.sha256 for spec in tokenizers]), tokenizers)
-        counts = summarise(rows, tokenizers, counter.reused)
+        counts = summarise(rows, tokenizers, counter.reused, settings.by)
         if output:
             commits = {s.name: each.commit for s, each in zip(settings.sources, listings, strict=True) if each.commit}
             counts = _save(output, settings, commits, tokenizers, rows, counts)

@@ -47,7 +47,16 @@ class _Writing:
     output: str
 
     def path(self, shard: Shard) -> str:
-        return f"{shard.name}-{shard.number:05d}-of-{shard.of:05d}.jsonl{SUFFIXES[self.compression]}"
+        return shard_path(shard, self.compression)
+
+
+def shard_path(shard: Shard, compression: str) -> str:
+    return f"{shard.name}-{shard.number:05d}-of-{shard.of:05d}.jsonl{SUFFIXES[compression]}"
+
+
+def check_sharding(settings: ExportSettings) -> None:
+    if settings.num_shards and settings.shard_size:
+        raise UsageError("--num-shards and --shard-size both set the number of shards. Give one of them.")
 
 
 def _rows(settings: ExportSettings, task: Task[Piece]) -> tuple[list[SliceRead], Iterator[StreamRows]]:
@@ -100,8 +109,7 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
     output = execution.output
     if output is None:
         raise UsageError("export needs a folder to write. Add --output DIR.")
-    if settings.num_shards and settings.shard_size:
-        raise UsageError("--num-shards and --shard-size both set the number of shards. Give one of them.")
+    check_sharding(settings)
     root, ours = scratch.scratch_root(execution, output), written_before(output)
     inputs = [Input.of(source, ours) for source in settings.sources]
     check_apart(output, inputs)
@@ -110,7 +118,8 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
     with Runner(execution, rough_size(files), urls_of(files, output, root), root) as runner, folder:
         manifest = folder.earlier(settings, inputs)
         if manifest is None or not folder.is_done(manifest, clean_up):
-            size = sum(rough_size(each.listing.files) for each in inputs if each.source.limit is None)
+            whole = (each for each in inputs if each.source.limit is None and not each.source.where)
+            size = rough_size(files_of(whole))
             scratch.check_space(root, size, output, size if settings.compression == "none" else size // 4)
             scratch.mention_earlier_work(root)
             folder.finish(manifest := _run(runner, settings, inputs, root, folder), clean_up)
@@ -132,10 +141,11 @@ def _run(runner: Runner, settings: ExportSettings, inputs: list[Input], root: st
     if empty := [source.name for source in sources if not source.rows.read]:
         raise InputError(f"{empty[0]} has no rows, so there is nothing to export. Check the input.")
 
-    streams, size = list(streams_of(spools).values()), settings.shard_size or DEFAULT_SHARD_SIZE
+    by_source = streams_of(spools)  # --where may leave a source none
+    streams, size = list(by_source.values()), settings.shard_size or DEFAULT_SHARD_SIZE
     counts = [min(settings.num_shards or -(-stream.end.units // size), stream.end.rows) for stream in streams]
     writes: list[ShardTask] = []
-    for group, spans in enumerate(cut_streams(runner, writing.spools, streams, counts)):
+    for group, spans in zip(by_source, cut_streams(runner, writing.spools, streams, counts), strict=True):
         for number, span in enumerate(spans):
             rows = span.stop.rows - span.start.rows
             shard = Shard(split="", name=sources[group].name, number=number, of=len(spans), examples=rows, units=0)

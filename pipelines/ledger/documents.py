@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from corpusio.columns import HASH
+from corpusio.field_types import plain
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.sources.records import MAX_BATCH_ROWS, InputFile, Piece
 from pipelines.inputs import SliceRead, read
@@ -24,29 +26,38 @@ def _indexed_hashes(file: InputFile) -> np.ndarray | None:
     return found and found[0].hashes(found[1])
 
 
-def read_documents(feed: Feed, piece: Piece, reads: list[SliceRead]) -> Iterator[Documents]:
-    """In batches of a useful size, however small the files are."""
+def read_documents(feed: Feed, piece: Piece, reads: list[SliceRead], keep: tuple[str, ...] = ()) -> Iterator[Documents]:
+    """In batches of a useful size, however small the files are. `keep` names the fields to give with them."""
     positions = [0] * len(piece.slices)
     first = chars = 0
     texts: list[str] = []
     ids: list[str | int | None] = []
+    languages: list[str | None] = []
+    fields: list[dict[str, Any]] = []
     columns: list[tuple[np.ndarray, ...]] = []
 
     def gathered() -> Documents:
-        return Documents(first, texts, ids or None, *map(np.concatenate, zip(*columns, strict=True)))
+        slices, lines, who, cut_from = map(np.concatenate, zip(*columns, strict=True))
+        return Documents(first, texts, ids or None, slices, lines, who, cut_from, languages or None, fields or None)
 
-    for number, batch in read(feed.source, piece, reads):
+    for number, batch in read(feed.source, piece, reads, extra=keep):
         lines = np.fromiter(compress(batch.lines, batch.texts), np.int64)
-        who = identities(feed.source.name, feed.own_validation, batch.slice, np.arange(len(lines)) + positions[number])
-        positions[number] += len(lines)
+        places = np.arange(len(lines))
+        if batch.gaps:  # a document that the filter took out keeps its position, so that no other's moves
+            places += np.searchsorted(batch.gaps, places, "right")
+        who = identities(feed.source.name, feed.own_validation, batch.slice, places + positions[number])
+        positions[number] += len(lines) + len(batch.gaps)
         indexed = _indexed_hashes(batch.slice.file) if feed.own_validation else None
         cut_from = np.zeros(len(lines), HASH) if indexed is None else indexed.take(lines - 1, mode="clip")
         columns.append((np.full(len(lines), number, np.int32), lines, who, cut_from))
         texts += filter(None, batch.texts)
         ids += compress(batch.ids or (), batch.texts)
+        languages += compress(batch.languages or (), batch.texts)
+        fields += map(plain, compress(batch.fields or (), batch.texts))
         chars += sum(map(len, batch.texts))
         if chars >= _BATCH_CHARS or len(texts) >= MAX_BATCH_ROWS:
             yield gathered()
             first, chars, texts, ids, columns = first + len(texts), 0, [], [], []
+            languages, fields = [], []
     if texts:
         yield gathered()

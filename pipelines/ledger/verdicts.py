@@ -37,12 +37,14 @@ class Judge:
             yield self._judge(task, first, rows)
             first += len(rows)
 
-    def documents(self, task: Task[Piece], reads: list[SliceRead]) -> Iterator[tuple[Documents, Verdicts]]:
+    def documents(
+        self, task: Task[Piece], reads: list[SliceRead], keep: tuple[str, ...] = ()
+    ) -> Iterator[tuple[Documents, Verdicts]]:
         """A piece that no rule had to see beforehand is measured as it is read, so that it is read only once."""
         ledger = self.ledgers[task.group]
         stored = ledger.read(task.number) if task.number in self.measured[task.group] else None
         ahead = np.empty(0, ledger.dtype)
-        for documents in read_documents(ledger.feed, task.item, reads):
+        for documents in read_documents(ledger.feed, task.item, reads, keep):
             count = len(documents.texts)
             while stored and len(ahead) < count and (more := next(stored, None)) is not None:
                 ahead = np.concatenate([ahead, more])

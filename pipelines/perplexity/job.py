@@ -7,10 +7,11 @@ from statistics import fmean
 from typing import Any
 
 from corpusio.errors import InputError, UsageError
+from corpusio.folders.manifest import Rows
 from corpusio.settings import PerplexitySettings
 from pipelines.engine.progress import progress
 from pipelines.execution import Execution
-from pipelines.inputs import SliceRead
+from pipelines.inputs import SliceRead, warn_if_all_filtered
 from pipelines.perplexity.texts import Texts, texts_of
 from pipelines.results import Perplexity, SourcePerplexity
 from tokenizer import score
@@ -46,14 +47,18 @@ def perplexity(settings: PerplexitySettings, execution: Execution) -> Perplexity
         log.warning("--join spells a special token, which is scored as plain text. For the token, add --allow-special.")
     passages: dict[str, Passage] = {}
     for name, documents in texts.items():
+        opened = len(reads)
         with closing(documents):
             passages[name] = passage(documents, join, encoder, settings.max_tokens)
         if len(passages[name].ids) < 2:
+            warn_if_all_filtered(name, sum((seen.rows for own in reads[opened:] for seen in own), Rows()))
             raise InputError(
                 f"{name} has fewer than 2 tokens, so none can be scored. Check the input and --text-field."
             )
     if rejected := sum(seen.rows.rejected for own in reads for seen in own):
         log.warning(f"Rejected rows: {rejected:,}. `tokenloom count` lists them.")
+    if filtered := sum(seen.rows.filtered or 0 for own in reads for seen in own):
+        log.info(f"Rows that --where left out: {filtered:,}.")
 
     model = score.load_model(settings.model)
     window = settings.window or min(score.context_length(model) or DEFAULT_WINDOW, DEFAULT_WINDOW)

@@ -13,6 +13,7 @@ from corpusio.folders.manifest import Counts, Shard, SourceRecord, SplitRecord
 from pipelines.inputs import Input, SliceRead, first_slices, line_bases, paired, source_record
 from pipelines.ledger.settle import JobLedgers
 from pipelines.prepare.encode import Account, Encoded
+from pipelines.prepare.kept_fields import Types
 from pipelines.prepare.plan import Plan
 from transforms.rules import TOO_SHORT
 from transforms.rules.base import TRAIN, VALIDATION
@@ -44,6 +45,12 @@ def source_records(plan: Plan, inputs: list[Input], encoded: Encoded) -> list[So
     for feed, each, accounts in zip(plan.feeds, inputs, encoded.accounts, strict=True):
         parts[feed.source_number].append((each, _reads(accounts, accounts)))
     return list(map(source_record, parts.values()))
+
+
+def field_types(plan: Plan, encoded: Encoded) -> list[tuple[str, Types]]:
+    """Each piece's source, and the types of its kept fields."""
+    feeds = zip(plan.feeds, encoded.accounts, strict=True)
+    return [(feed.source.name, each.types) for feed, accounts in feeds for each in accounts.values()]
 
 
 def add_splits(

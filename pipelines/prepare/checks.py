@@ -19,7 +19,7 @@ def disk_needed(plan: Plan, text: float, tokens: float) -> tuple[int, int]:
 def check_space(plan: Plan, inputs: list[Input], root: str, output: str) -> None:
     text = 0.0
     for feed, each in zip(plan.feeds, inputs, strict=True):
-        size: float = 0 if feed.source.limit else rough_size(each.listing.files) * 0.8
+        size: float = 0 if feed.source.limit or feed.source.where else rough_size(each.listing.files) * 0.8
         if plan.settings.only != "validation":
             needs = None if feed.train is None or feed.validation is None else feed.train + feed.validation
             asked = size if needs is None else needs * BYTES_PER_UNIT[plan.layout.unit]

@@ -12,7 +12,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from corpusio import storage
-from corpusio.columns import In, schema, to_batch
+from corpusio.columns import to_batch
 from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
@@ -20,6 +20,7 @@ from pipelines.inputs import Input, SliceRead, by_input, first_slices, rough_siz
 from pipelines.ledger.sample import Sample
 from pipelines.ledger.settle import JobLedgers
 from pipelines.ledger.verdicts import Judge
+from pipelines.prepare.kept_fields import Types, carried_columns, note_types
 from pipelines.prepare.plan import BYTES_PER_UNIT, Plan
 from pipelines.shards.shuffle import spool_shuffled
 from pipelines.shards.spools import Spool, StreamRows, spool_in_order
@@ -29,8 +30,7 @@ from transforms.examples import Examples, Shaping, make_examples
 from transforms.identity import shuffle_keys
 from transforms.rules.base import Verdicts
 
-_SCHEMA = schema(In.SPOOL)
-_ROW_BYTES = 110  # of those columns, without ids and text
+_ROW_BYTES = 110  # of a spool's columns, without ids and text
 
 
 class Account(Struct):
@@ -40,6 +40,7 @@ class Account(Struct):
     verdicts: dict[str, int] = {}
     too_short: dict[str, int] = {}  # by split
     units_cut: dict[str, int] = {}
+    types: Types = {}  # of the kept fields
 
 
 @dataclass(frozen=True)
@@ -95,16 +96,19 @@ def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[
             examples = make_examples(documents.texts if whole else [documents.texts[n] for n in chosen], shaping, caps)
             columns = _columns(documents, rows := chosen[examples.document], examples, shaping)
             columns["slice"] = documents.slices[rows] + job.first_slices[task.group][task.number]
+            if "fields" in plan.spool_schema.names:
+                columns |= carried_columns(documents, rows, verdicts.feed.source.language)
             if 0 in epochs:
                 account.too_short[split] += len(chosen) - int(np.count_nonzero(columns["chunk"] == 0))
                 account.units_cut[split] += int(examples.remainder.sum())
             for epoch in epochs:
                 keys = shuffle_keys(documents.identities[rows], plan.settings.seed, epoch)
-                batch = to_batch(_SCHEMA, columns | {"key": keys, "epoch": np.full(len(rows), epoch)})
+                batch = to_batch(plan.spool_schema, columns | {"key": keys, "epoch": np.full(len(rows), epoch)})
                 yield StreamRows(plan.stream(split, verdicts.feed.source_number), epoch, batch)
 
     def all_batches() -> Iterator[StreamRows]:
-        for documents, verdicts in job.judge.documents(task, account.reads):
+        for documents, verdicts in job.judge.documents(task, account.reads, plan.settings.keep_fields):
+            note_types(account.types, documents, task.item)
             for verdict, count in verdicts.counts().items():
                 account.verdicts[verdict] += count
             for split in plan.splits:
@@ -135,11 +139,13 @@ def encode(runner: Runner, plan: Plan, inputs: list[Input], ledgers: JobLedgers,
     settings, spec, job = plan.settings, plan.shaping.tokenizer, _Encoding(plan, ledgers.judge, first_slices(inputs))
     shaping = replace(plan.shaping, tokenizer=None), spec and (spec.sha256, spec.allow_special, spec.engine)
     order = settings.seed, settings.no_shuffle, settings.no_mix, plan.splits, [feed.train for feed in plan.feeds]
-    folder = storage.join(scratch, ledgers.key("examples", range(len(inputs)), shaping, order))
+    folder = storage.join(scratch, ledgers.key("examples", range(len(inputs)), shaping, order, settings.keep_fields))
     tasks = [task for sample in ledgers.samples for task in sample.pieces]
     stage = Stage("Encoding", _encode_piece, Account, job, tasks)
     if settings.no_shuffle:
         accounts, spools = spool_in_order(runner, stage, folder)
     else:
-        accounts, spools = spool_shuffled(runner, stage, folder, _stream_sizes(plan, ledgers.samples))
+        accounts, spools = spool_shuffled(
+            runner, stage, folder, _stream_sizes(plan, ledgers.samples), plan.spool_schema
+        )
     return Encoded(folder, spools, by_input(len(inputs), tasks, accounts))

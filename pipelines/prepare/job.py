@@ -3,6 +3,9 @@
 import logging
 from functools import partial
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.folders.counts import TokenCounts, counts_of
@@ -17,6 +20,7 @@ from pipelines.ledger.settle import open_ledgers, settle_rules
 from pipelines.prepare import account
 from pipelines.prepare.checks import check_not_empty, check_space
 from pipelines.prepare.encode import encode
+from pipelines.prepare.kept_fields import settle_types
 from pipelines.prepare.listing import list_feeds
 from pipelines.prepare.plan import Plan, make_plan, resolve
 from pipelines.prepare.publish import claim, kept_split, make_manifest, publish
@@ -67,11 +71,12 @@ def _steps(
     pieces = {"train": encoded.accounts, "validation": validation_pieces}
     origins = {split: account.origins(plan, inputs, encoded, pieces[split]) for split in plan.splits}  # type: ignore[arg-type]
     with_tokens, shuffled = plan.shaping.tokenizer is not None, not plan.settings.no_shuffle
-    writing = Writing(folder.url, plan.layout, encoded.folder, origins, with_tokens, shuffled)
+    fields = settle_types(plan.settings.keep_fields, account.field_types(plan, encoded), kept)
+    writing = Writing(folder.url, plan.layout, encoded.folder, origins, with_tokens, shuffled, plan.tagged, fields)
     tasks = plan_shards(runner, writing, encoded.spools, plan.units_per_shard, plan.describe_stream)
     claim(folder, plan, [task.item[0] for task in tasks], kept)
     records = storage.join(work, scratch.step_key("shards", encoded.folder, stored(plan.settings), plan.layout))
     shards = write_shards(runner, writing, tasks, records) + (kept.manifest.shards if kept else [])
 
     account.add_splits(sources, plan, ledgers, encoded, shards)
-    return make_manifest(plan, sources, shards, kept)
+    return replace(make_manifest(plan, sources, shards, kept), fields=fields or UNSET)

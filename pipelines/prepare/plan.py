@@ -4,13 +4,17 @@ import logging
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
+import pyarrow as pa
 from msgspec.structs import replace
 
+from corpusio.columns import In, schema
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import Layout, TokenizerRecord
 from corpusio.formats import FORMATS, TEXT_FORMAT
 from corpusio.settings import PrepareSettings
+from pipelines.prepare.kept_fields import check_kept_fields
 from pipelines.shards.write import check_shard
 from tokenizer.load import load_tokenizer
 from transforms.examples import Shaping
@@ -39,6 +43,15 @@ class Plan:
         """Those that this run writes."""
         planned = ["train", "validation"] if self.has_validation else ["train"]
         return [self.settings.only] if self.settings.only else planned
+
+    @property
+    def tagged(self) -> bool:
+        """Whether documents have languages of their own."""
+        return any(source.language_field for source in self.settings.sources)
+
+    @cached_property
+    def spool_schema(self) -> pa.Schema:
+        return schema(In.SPOOL | In.CARRIED if self.tagged or self.settings.keep_fields else In.SPOOL)
 
     @property
     def units_per_shard(self) -> int:
@@ -91,6 +104,7 @@ def resolve(settings: PrepareSettings) -> PrepareSettings:
     for name, format in FORMATS.items():
         if name not in formats and (purpose := format.needed_by(settings)):
             raise UsageError(f"{purpose}. Add {name} to --format.")
+    check_kept_fields(settings)
     return replace(settings, unit=unit, format=formats)
 
 

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corpusio.columns import In, schema
 from pipelines.engine.exchange import Exchange
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import R, Stage, Task
 from pipelines.shards.spools import Spool, Spooled, StreamRows, write_spools
 from transforms.hashing import grouped
 
-_SCHEMA = schema(In.SPOOL).append(pa.field("stream", pa.int32()))
 _ORDER = ("stream", "key", "slice", "epoch", "chunk")  # should two documents' keys be equal, their chunks stay apart
 
 
@@ -40,10 +38,13 @@ def _receive(folder: str, name: str, parts: Iterator[pa.RecordBatch]) -> Spooled
     return write_spools(folder, name, None, rows)
 
 
-def spool_shuffled(runner: Runner, stage: Stage[R], folder: str, sizes: np.ndarray) -> tuple[list[R], list[Spool]]:
+def spool_shuffled(
+    runner: Runner, stage: Stage[R], folder: str, sizes: np.ndarray, schema: pa.Schema
+) -> tuple[list[R], list[Spool]]:
     """Like `spool_in_order`. `sizes` guesses each stream's bytes; a wrong guess costs only time."""
     bounds = np.cumsum(np.concatenate([[0], sizes + 1]))
     send = replace(stage, work=_send, job=replace(stage, tasks=()))
     receive, place = Stage("Shuffling", _receive, Spooled[None], folder), partial(_place, bounds / bounds[-1])
-    results, buckets = runner.exchange(Exchange(send, receive, _SCHEMA, _ORDER, place, float(bounds[-1])), folder)
+    sent = schema.append(pa.field("stream", pa.int32()))
+    results, buckets = runner.exchange(Exchange(send, receive, sent, _ORDER, place, float(bounds[-1])), folder)
     return results, [spool for each in buckets for spool in each.spools]

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from corpusio.columns import In, schema
-from corpusio.errors import UsageError
+from corpusio.errors import InputError, UsageError
+from corpusio.field_types import FieldType
 from corpusio.folders import index
+from corpusio.folders.counts import MAX_GROUPS
 from corpusio.folders.manifest import Counts, Layout, Shard
 from corpusio.formats import FORMATS
 from pipelines.engine.runner import Runner
@@ -19,7 +21,7 @@ from pipelines.shards.spools import Part, Spool, read_part
 from transforms.hashing import grouped
 
 _BATCH_BYTES = 2 << 20
-_SPOOLED = schema(In.SPOOL).names
+_SPOOLED = schema(In.SPOOL | In.CARRIED).names
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Writing:
     origins: dict[str, pa.RecordBatch]  # by split
     with_tokens: bool
     shuffled: bool
+    tagged: bool = False  # whether documents have languages of their own
+    fields: dict[str, FieldType] = field(default_factory=dict)  # the kept ones
 
 
 def _ids_of(column: pa.Array, dtype: str) -> tuple[np.ndarray, np.ndarray]:
@@ -59,6 +63,7 @@ class _Content:
     def __init__(self, writing: Writing, shard: Shard, span: Span) -> None:
         self._writing, self._span, self._layout = writing, span, writing.layout
         self._origins = writing.origins[shard.split]
+        self.tagged, self.fields = writing.tagged, writing.fields
 
     def _stored(self, parts: list[Part], columns: list[str]) -> Iterator[pa.RecordBatch]:
         for part in parts:
@@ -71,12 +76,15 @@ class _Content:
         if name == "ids":
             ids, starts = _ids_of(batch["ids"], self._layout.dtype)
             return pa.LargeListArray.from_arrays(starts, ids)
+        if name == "language" and self.tagged:
+            return batch["own_language"]
         if name == "row":
             return pa.array(self._column(batch, "lines_before").to_numpy() + batch["line"].to_numpy())
         return batch[name] if name in _SPOOLED else self._origins[name].take(batch["slice"])
 
     def batches(self, *columns: str) -> Iterator[pa.RecordBatch]:
-        wanted = [name for name in _SPOOLED if name in (*columns, "slice", "line", "bytes", "tokens")]
+        own = ["own_language"] if self.tagged and "language" in columns else []
+        wanted = [name for name in _SPOOLED if name in (*columns, *own, "slice", "line", "bytes", "tokens")]
         stored = self._stored(self._span.parts, wanted)
         # After a shuffle, spools end where buckets do, which is the runner's choice.
         for batch in _evened(stored, _is_heavy(wanted)) if self._writing.shuffled else stored:
@@ -108,6 +116,19 @@ class _Content:
             totals += np.array([np.bincount(owners, c, totals.shape[1]) for c in (None, chunk == 0, *sizes)], np.int64)
         return {sources.dictionary[n].as_py(): Counts(*totals[1:, n].tolist()) for n in totals[0].nonzero()[0]}
 
+    def languages(self) -> dict[str, Counts]:
+        units = ["bytes", "chars", "words", *(["tokens"] if self._writing.with_tokens else [])]
+        found: dict[str, Counts] = {}
+        for batch in self._stored(self._span.parts, ["own_language", "chunk", *units]):
+            tags = batch["own_language"].fill_null("").dictionary_encode()
+            columns = batch["chunk"].to_numpy() == 0, *(batch[unit].to_numpy() for unit in units)
+            totals = np.array([np.bincount(tags.indices.to_numpy(), column) for column in columns], np.int64)
+            for tag, own in zip(tags.dictionary.to_pylist(), totals.T.tolist(), strict=True):
+                found[tag] = found.get(tag, Counts()) + Counts(*own)
+            if len(found) > MAX_GROUPS:
+                raise InputError(f"--language-field has more than {MAX_GROUPS:,} values. Name the field with the tags.")
+        return {tag: found[tag] for tag in sorted(found) if tag}
+
 
 def _is_heavy(columns: list[str]) -> bool:
     return not {"ids", "text"}.isdisjoint(columns)
@@ -118,6 +139,7 @@ def _write_shard(writing: Writing, task: ShardTask) -> Shard:
     files = [file for name in layout.formats for file in FORMATS[name].write(writing.output, shard, layout, content)]
     shard.files = [*files, index.write(writing.output, shard, content)]
     shard.counts = content.counts()
+    shard.languages = content.languages() if writing.tagged else {}
     return shard
 
 

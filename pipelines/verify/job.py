@@ -41,7 +41,7 @@ def _check_totals(manifest: Manifest) -> list[str]:
     for source in manifest.sources:
         if manifest.layout is None:
             rows = sum(shard.examples for shard in manifest.shards if shard.name == source.name)
-            if rows != source.rows.read - source.rows.rejected:
+            if rows != source.rows.documents + source.rows.empty:
                 problems.append(f"{source.name}'s shards hold {rows:,} rows, not all that were read")
             continue
         for split, record in source.splits.items():

@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
+from corpusio.word_starts import UNSPACED, character_classes
 from transforms.overlap.words import hash_words
-from transforms.segment import UNSPACED, character_classes
 
 
 def split(text):

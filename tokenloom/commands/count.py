@@ -28,6 +28,11 @@ def recount(execution: Execution, as_json: bool) -> None:
     _print(*recount(execution), as_json)
 
 
+def _one_line(name: str) -> str:
+    """Quoted, if it would break the table or not be seen."""
+    return name if name and name.isprintable() and name == name.strip() else repr(name)
+
+
 def _print(counts: TokenCounts, files: list[FileCount], as_json: bool) -> None:
     warn_of_rejected(counts.rows, counts.rejected_rows)
     if as_json:
@@ -39,6 +44,9 @@ def _print(counts: TokenCounts, files: list[FileCount], as_json: bool) -> None:
         say()
     total = [("total", counts.totals)] if len(counts.sources) > 1 else []
     print_counts("source", [*counts.sources.items(), *total])
+    if counts.groups:
+        say()
+        print_counts("group", [(_one_line(name), own) for name, own in counts.groups.items()])
     if counts.tokenizers:
         say()
         totals = counts.totals

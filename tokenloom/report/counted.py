@@ -53,7 +53,11 @@ def counted_page(folder: str, counts: TokenCounts) -> Page:
             *_balance(files, unit, colours),
             *_history(history, colours),
         ],
-        tables=[*page.ratio_tables(counts.sources, languages), *_comparison(counts)],
+        tables=[
+            *page.group_tables(f"By {saved.settings.by}", "Value", counts.groups or {}),
+            *page.ratio_tables(counts.sources, languages),
+            *_comparison(counts),
+        ],
         rows=counts.rows,
         dropped=Table("What was dropped", ["Source", "Why", "Unit", "Count"], dropped),
         rejected=counts.rejected_rows,

@@ -5,14 +5,15 @@ from statistics import median_low
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from corpusio.folders.manifest import Counts, RejectedRow, Rows
-from tokenloom.printing import size
+from corpusio.folders.manifest import Counts, RejectedRow, Rows, Shard
+from tokenloom.printing import UNITS, size
 from tokenloom.report import charts
 from tokenloom.report.charts import Chart
 from tokenloom.terminal import printable
 
 MOST_COLUMNS = 150
 MOST_SAMPLED_SOURCES = 12
+_MOST_GROUPS = 200
 _SAMPLES = 6
 _SAMPLE_CHARS = 420
 
@@ -83,8 +84,29 @@ def describe_balance(sizes: list[int], what: str) -> str:
 
 
 def rows_left_out(source: str, rows: Rows) -> list[list[str | int | float | None]]:
-    reasons = {"Empty or null text": rows.empty, "Rejected: could not be read": rows.rejected}
+    reasons = {
+        "Empty or null text": rows.empty,
+        "Rejected: could not be read": rows.rejected,
+        "Filtered by --where": rows.filtered,
+    }
     return [[source, reason, "rows", count] for reason, count in reasons.items() if count]
+
+
+def group_tables(title: str, heading: str, groups: dict[str, Counts]) -> list[Table]:
+    """Every unit of each group, in the order given."""
+    units = [unit for unit in UNITS if any(getattr(counts, unit) is not None for counts in groups.values())]
+    rows = [[name, *(getattr(counts, unit) for unit in units)] for name, counts in list(groups.items())[:_MOST_GROUPS]]
+    note = f"The largest {len(rows):,} of {len(groups):,}." if len(groups) > len(rows) else ""
+    return [Table(title, [heading, *map(str.title, units)], rows, note)] if rows else []
+
+
+def language_tables(shards: list[Shard]) -> list[Table]:
+    """Of the tags that --language-field found."""
+    found: dict[str, Counts] = {}
+    for shard in shards:
+        for tag, counts in shard.languages.items():
+            found[tag] = found.get(tag, Counts()) + counts
+    return group_tables("By language", "Language", dict(sorted(found.items(), key=lambda pair: -pair[1].bytes)))
 
 
 def ratio_tables(sources: dict[str, Counts], languages: dict[str, str | None], note: str = "") -> list[Table]:

@@ -57,7 +57,8 @@ def prepared_page(folder: PreparedFolder, shown_as: str, counts: TokenCounts) ->
         shares={"Asked": asked, "Got": got} if budgeted else {"Got": got},
         mix=_mix(manifest, split, layout.unit),
         charts=[*_lengths(view, colours), _balance(view, colours)],
-        tables=page.ratio_tables(unmarked, languages, "Markers are left out." if markers else ""),
+        tables=page.ratio_tables(unmarked, languages, "Markers are left out." if markers else "")
+        + page.language_tables(manifest.shards),
         rows=counts.rows,
         dropped=_dropped(folder, layout.unit),
         rejected=counts.rejected_rows,

@@ -1,0 +1,199 @@
+"""Parsing --where. Python's parser gives the tree, and only the nodes named here mean anything. None of it is run."""
+
+import ast
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+from corpusio.errors import UsageError
+from corpusio.readers.comparing import FUNCTIONS, KINDS, Choices, Mismatch, comparable, compare, contains, truth
+from corpusio.readers.raw_rows import BadRow
+
+MAX_LENGTH = 10_000  # characters
+MAX_DEPTH = 32
+
+Lookup = Callable[[str], Any]  # a row's value for a field
+Term = Callable[[Lookup], Any]
+
+_EXAMPLE = "Write a condition such as \"score >= 3 and lang in ('en', 'de')\"."
+_ALLOWED = "Use fields, literals, comparisons, in, is None, and, or, not, len() and words()."
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep", "Flatten it."
+_LISTS = ast.Tuple, ast.List, ast.Set
+_OPERATORS: dict[type, Callable[[Any, Any], bool]] = {
+    ast.Eq: partial(compare, "=="),
+    ast.NotEq: partial(compare, "!="),
+    ast.Lt: partial(compare, "<"),
+    ast.LtE: partial(compare, "<="),
+    ast.Gt: partial(compare, ">"),
+    ast.GtE: partial(compare, ">="),
+    ast.In: partial(contains, True),
+    ast.NotIn: partial(contains, False),
+    ast.Is: lambda value, _: value is None,
+    ast.IsNot: lambda value, _: value is not None,
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    holds: Callable[[Lookup], bool]  # raises BadRow
+    fields: tuple[str, ...]  # those that it names, without `text`
+
+
+@lru_cache(maxsize=64)
+def parse_where(expression: str) -> Condition:
+    if len(expression) > MAX_LENGTH:
+        raise UsageError(
+            f"--where has {len(expression):,} characters, and the most is {MAX_LENGTH:,}. "
+            "Shorten it, or put its answer in a column."
+        )
+    parser = _Parser(expression)
+    holds = parser.condition(parser.tree(), 0)
+    return Condition(holds, tuple(name for name in dict.fromkeys(parser.fields) if name != "text"))
+
+
+def _short(text: str) -> str:
+    return repr(text if len(text) <= 80 else f"{text[:77]}...")
+
+
+class _Parser:
+    """Turns each node into a function of a row."""
+
+    def __init__(self, expression: str) -> None:
+        self._expression = expression
+        self._line = expression.replace("\n", " ").replace("\r", " ").lstrip()  # a recipe may spread it over lines
+        self._data = self._line.encode(errors="replace")  # nodes are placed in bytes
+        self.fields: list[str] = []
+
+    def _refusal(self, place: ast.expr | int, problem: str, remedy: str) -> UsageError:
+        at = place if isinstance(place, int) else len(self._data[: place.col_offset].decode(errors="ignore"))
+        at += len(self._expression) - len(self._line) + 1
+        return UsageError(f"--where {_short(self._expression)}, character {at}: {problem}. {remedy}")
+
+    def _typed(self, node: ast.expr) -> str:
+        return self._data[node.col_offset : node.end_col_offset].decode(errors="replace")
+
+    def tree(self) -> ast.expr:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(self._line, mode="eval").body
+        except SyntaxError as error:
+            at = min((error.offset or len(self._line) + 1) - 1, len(self._line))
+            remedy = "To compare, write ==." if self._line[at : at + 1] == "=" else _EXAMPLE
+            raise self._refusal(at, error.msg.partition(". ")[0].partition(";")[0].rstrip("."), remedy) from None
+        except ValueError:
+            raise self._refusal(0, "it holds a character that is not text", _EXAMPLE) from None
+        except (RecursionError, MemoryError):
+            raise self._refusal(0, *_TOO_DEEP) from None
+        if b"#" in self._data[tree.end_col_offset :]:
+            raise self._refusal(self._line.rindex("#"), "a # would hide what follows it", "Remove the comment.")
+        return tree
+
+    def condition(self, node: ast.expr, depth: int) -> Term:
+        if depth > MAX_DEPTH:
+            raise self._refusal(node, *_TOO_DEEP)
+        match node:
+            case ast.BoolOp(op, values):
+                parts, join = [self.condition(each, depth + 1) for each in values], all if type(op) is ast.And else any
+                return lambda row: join(part(row) for part in parts)
+            case ast.UnaryOp(ast.Not(), operand):
+                inner = self.condition(operand, depth + 1)
+                return lambda row: not inner(row)
+            case ast.Compare():
+                return self._explained(node, self._comparison(node, depth + 1))
+            case ast.Name() | ast.Attribute() | ast.Constant(bool()):
+                value = self._value(node, depth)
+                return self._explained(node, lambda row: truth(value(row)))
+        if not isinstance(node, _LISTS):
+            self._value(node, depth)  # which may have a better reason
+        raise self._refusal(node, f"{_short(self._typed(node))} is not a condition", _EXAMPLE)
+
+    def _explained(self, node: ast.expr, term: Term) -> Term:
+        typed = _short(self._typed(node))
+
+        def explained(row: Lookup) -> Any:
+            try:
+                return term(row)
+            except Mismatch as error:
+                raise BadRow(f"in --where, {typed} {error.problem}. {error.remedy}") from None
+
+        return explained
+
+    def _comparison(self, node: ast.Compare, depth: int) -> Term:
+        first, links = self._value(node.left, depth), []
+        for op, right in zip(node.ops, node.comparators, strict=True):
+            on_null, on_list = isinstance(op, ast.Is | ast.IsNot), isinstance(op, ast.In | ast.NotIn)
+            if on_null and not (isinstance(right, ast.Constant) and right.value is None):
+                raise self._refusal(right, "only None may follow `is`", "To compare, write == or !=.")
+            if on_null or (on_list and isinstance(right, _LISTS)):
+                if right is not node.comparators[-1]:
+                    raise self._refusal(right, "no comparison may be chained to this", "Join the two with `and`.")
+                term = _constant(Choices(list(map(self._literal, right.elts))) if isinstance(right, _LISTS) else None)
+            elif on_list and right is node.comparators[-1] and self._is_bracketed_literal(right):
+                term = _constant(Choices([self._literal(right)]))  # to Python, ('en') is text, which holds 'e'
+            else:
+                term = self._value(right, depth)
+            links.append((_OPERATORS[type(op)], term))
+
+        def holds(row: Lookup) -> bool:
+            left = first(row)
+            for test, term in links:
+                if not test(left, right := term(row)):
+                    return False
+                left = right
+            return True
+
+        return holds
+
+    def _is_bracketed_literal(self, node: ast.expr) -> bool:
+        before, after = self._data[: node.col_offset].rstrip(), self._data[node.end_col_offset :].lstrip()
+        return isinstance(node, ast.Constant) and before.endswith(b"(") and after.startswith(b")")
+
+    def _value(self, node: ast.expr, depth: int) -> Term:
+        if depth > MAX_DEPTH:
+            raise self._refusal(node, *_TOO_DEEP)
+        match node:
+            case ast.Name() | ast.Attribute():
+                self.fields.append(path := self._path(node, depth))
+                return lambda row: comparable(row(path))
+            case ast.Call(ast.Name(name), [argument], []) if name in FUNCTIONS:
+                function, inner = FUNCTIONS[name], self._value(argument, depth + 1)
+                return lambda row: function(inner(row))
+            case ast.Call(ast.Name(name)) if name in FUNCTIONS:
+                raise self._refusal(node, f"{name}() takes one value", f"Write {name}(text).")
+            case ast.Call(called):
+                problem = f"no function is called {_short(self._typed(called))}"
+                raise self._refusal(node, problem, "Use len() or words(), or `in` to look for text.")
+            case ast.BoolOp() | ast.Compare() | ast.UnaryOp(ast.Not()):
+                return self.condition(node, depth + 1)
+            case ast.Tuple() | ast.List() | ast.Set():
+                raise self._refusal(node, "a list may only follow `in`", _EXAMPLE)
+            case ast.Constant() | ast.UnaryOp():
+                return _constant(self._literal(node))
+        raise self._refusal(node, f"{_short(self._typed(node))} is not allowed", _ALLOWED)
+
+    def _path(self, node: ast.expr, depth: int) -> str:
+        """As typed: Python normalises names, which would respell some Thai ones."""
+        if depth > MAX_DEPTH:
+            raise self._refusal(node, *_TOO_DEEP)
+        if isinstance(node, ast.Name):
+            return self._typed(node)
+        if isinstance(node, ast.Attribute) and not node.attr.startswith("__"):
+            return f"{self._path(node.value, depth + 1)}.{self._typed(node).rpartition('.')[2].strip()}"
+        raise self._refusal(node, f"{_short(self._typed(node))} is not a field", "Write one as score or meta.score.")
+
+    def _literal(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(None):
+                raise self._refusal(node, "a comparison with None is always false", "Write `is None` or `is not None`.")
+            case ast.Constant(value) if type(value) in KINDS:
+                return value
+            case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, ast.Constant(int() | float() as number)):
+                return -number if isinstance(sign, ast.USub) else +number
+        problem = f"{_short(self._typed(node))} is not a literal"
+        raise self._refusal(node, problem, "Write a number, True, False, or text in quotes.")
+
+
+def _constant(value: Any) -> Term:
+    return lambda row: value
