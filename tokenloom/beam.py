@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from corpusio.settings import Reading
-from tokenloom.api import Input
+from corpusio.options import options_of
+from corpusio.settings import ExportSettings, Reading
+from pipelines.export.ptransform import WriteExport
+from tokenloom.api import Input, Location, on_folder
 from tokenloom.configure import Signature
+from tokenloom.values import convert
 from transforms.ptransforms import Chunk, Count, Document, ReadSources, Segment, Tokenize
 
-__all__ = ["Chunk", "Count", "Document", "Read", "Segment", "Tokenize"]
+__all__ = ["Chunk", "Count", "Document", "Read", "Segment", "Tokenize", "Write"]
 
 
 class Read(ReadSources):
@@ -15,3 +18,23 @@ class Read(ReadSources):
 
     def __init__(self, input: Input = None, **options: Any) -> None:
         super().__init__(Signature(Reading, ()).configure({"path": input, **options})[0].sources)
+
+
+class Write(WriteExport):
+    """Documents to an exported folder, with a manifest. The options are those of `tokenloom.export`."""
+
+    def __init__(
+        self,
+        output: Location,
+        *,
+        name: str | None = None,
+        num_shards: int | str | None = None,
+        shard_size: int | str | None = None,
+        compression: str = "gzip",
+        overwrite: bool = False,
+    ) -> None:
+        given = {"name": name, "num_shards": num_shards, "shard_size": shard_size, "compression": compression}
+        options = options_of(ExportSettings)
+        values = {key: convert(options[key], value, key) for key, value in given.items() if value is not None}
+        execution = on_folder(output, {"overwrite": overwrite}, ["overwrite"])
+        super().__init__(str(execution.output), ExportSettings(**values), execution.overwrite)
