@@ -3,6 +3,9 @@
 import logging
 from functools import partial
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.folders.counts import TokenCounts, counts_of
@@ -18,6 +21,7 @@ from pipelines.prepare import account
 from pipelines.prepare.checks import check_not_empty, check_space
 from pipelines.prepare.encode import encode
 from pipelines.prepare.evidence import find_evidence, write_evidence
+from pipelines.prepare.kept_fields import settle_types
 from pipelines.prepare.listing import list_feeds
 from pipelines.prepare.plan import Plan, make_plan, resolve
 from pipelines.prepare.publish import claim, kept_split, make_manifest, publish
@@ -70,7 +74,8 @@ def _steps(
     pieces = {"train": encoded.accounts, "validation": validation_pieces}
     origins = {split: account.origins(plan, inputs, encoded, pieces[split]) for split in plan.splits}  # type: ignore[arg-type]
     with_tokens, shuffled = plan.shaping.tokenizer is not None, not plan.settings.no_shuffle
-    writing = Writing(folder.url, plan.layout, encoded.folder, origins, with_tokens, shuffled)
+    fields = settle_types(plan.settings.keep_fields, account.field_types(plan, encoded), kept)
+    writing = Writing(folder.url, plan.layout, encoded.folder, origins, with_tokens, shuffled, plan.tagged, fields)
     tasks = plan_shards(runner, writing, encoded.spools, plan.units_per_shard, plan.describe_stream)
     evidence = find_evidence(runner, ledgers, sources, origins.get("train"), folder.url)
     claim(folder, plan, [task.item[0] for task in tasks], evidence.paths, kept)
@@ -80,7 +85,7 @@ def _steps(
 
     # Account for every document.
     account.add_splits(sources, plan, ledgers, encoded, shards)
-    manifest = make_manifest(plan, sources, shards, kept)
+    manifest = replace(make_manifest(plan, sources, shards, kept), fields=fields or UNSET)
     manifest.evidence += write_evidence(runner, evidence)
     for rule in ledgers.rules if "train" in plan.splits else ():
         rule.review(ledgers, manifest)
