@@ -43,7 +43,8 @@ $(VENV)/.ready: setup.py requirements.txt requirements-dev.txt
 	touch $@
 
 # litdata brings torchvision, which breaks the import of transformers unless it matches torch. Nothing here needs it.
-$(ALL)/.ready: setup.py requirements.txt requirements-dev.txt requirements-slow.txt
+$(ALL)/.ready: setup.py requirements.txt requirements-dev.txt requirements-slow.txt requirements-readers.txt
 	$(call install,$(ALL),-r requirements.txt -r requirements-dev.txt -r requirements-slow.txt)
 	$(ALL)/bin/uv pip uninstall -q --python $(ALL)/bin/python torchvision
+	$(ALL)/bin/uv pip install -q --python $(ALL)/bin/python --compile-bytecode --no-deps -r requirements-readers.txt
 	touch $@

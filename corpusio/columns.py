@@ -15,6 +15,8 @@ class In(Flag):
     INDEX = auto()  # a row per example, in a prepared folder. This is stored format
     ORIGIN = auto()  # a row per slice of the input, which its examples share
     CARRIED = auto()  # more of a spool, only under --language-field or --keep-fields: its size shows in Parquet's bytes
+    NAMED = auto()  # more of an index, where a source has an id field. The first release did not write it
+    PACKED = auto()  # more of an index, under --pack
 
 
 # A format may ask for any column of a spool or an origin, and for `row`.
@@ -45,7 +47,9 @@ COLUMNS: dict[str, tuple[pa.DataType, In]] = {
     "units": (pa.int64(), In.LEDGER | In.SPOOL),  # in a ledger, -1 if it gives no example, and 0 if not counted
     "ids": (pa.large_binary(), In.SPOOL),  # Arrow reorders bytes many times faster than lists
     "text": (pa.large_string(), In.SPOOL),
-    "id": (pa.large_binary(), In.SPOOL),  # as JSON, since it may be a number
+    "id": (pa.large_binary(), In.SPOOL | In.NAMED),  # as JSON, since it may be a number
+    "position": (pa.int64(), In.PACKED),  # of its first token in the stream, padding included
+    "document": (pa.int64(), In.PACKED),  # what the chunks of one use of a document share, within a stream
     "own_language": (pa.string(), In.CARRIED),  # the document's, which a format gets as `language`
     "fields": (pa.large_binary(), In.CARRIED),  # a JSON object of the kept fields that the document has
 }

@@ -89,6 +89,12 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
         int | None, option("Cut documents into chunks of so many units.", kind="quantity", least=1)
     ] = None
     drop_remainder: Annotated[bool, option("Drop a document's last chunk if it is short.")] = False
+    pack: Annotated[
+        int | None, option("Lay whole documents into rows of so many tokens.", kind="quantity", least=1, most=2**31 - 1)
+    ] = None
+    pad_token: Annotated[
+        str | None, option("What fills a packed row. Default: the tokenizer's pad, else its end-of-text token.")
+    ] = None
     markers: Annotated[
         Literal["auto", "eos", "bos", "both", "none"],
         option("Ids around each document. auto: an end-of-text id, where each trainer expects it."),

@@ -12,7 +12,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 COMMAND = str(Path(sys.executable).with_name("tokenloom"))
-ALL_FORMATS = "jsonl,llmc,litdata,megatron,parquet,datatrove"
+ALL_FORMATS = "jsonl,llmc,litdata,megatron,parquet,datatrove,mds,olmo"
 WORDS = [
     "the",
     "a",

@@ -1,5 +1,6 @@
 """Each format's bytes, against layouts written out by hand."""
 
+import gzip
 import json
 import re
 import struct
@@ -12,9 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from corpusio.folders.manifest import Layout, read_manifest
+from corpusio.folders.manifest import Layout, Shard, digits_for, read_manifest
 from corpusio.folders.prepared import IdReader, PreparedFolder
 from corpusio.formats import FORMATS
+from pipelines.export.job import shard_path
 from tests.helpers import ALL_FORMATS, manifest_of, write_jsonl
 
 TEXTS = ["a b c", "b", "c a"]
@@ -126,6 +128,7 @@ def test_every_format_reads_on_from_any_position(prepared):
     [
         ("llmc", ["--units-per-shard", "1.1B"], "letters", "2 GiB"),
         ("litdata", ["--units-per-shard", "2.2B"], "letters", "4 GiB"),
+        ("mds", ["--units-per-shard", "2.2B"], "letters", "4 GiB"),
         ("datatrove", [], "a|b", "cannot hold a tokenizer's name"),
         ("llmc", ["--block-size", 8], "letters", "Add litdata"),
     ],
@@ -151,3 +154,51 @@ def test_the_documented_commands_join_shards_for_nanogpt(prepared, tmp_path):
     subprocess.run(["sh", "-ec", "\n".join(re.findall(r"^cat .*", page, re.MULTILINE))], cwd=tmp_path, check=True)
     assert np.memmap(tmp_path / "train.bin", np.uint16, "r").tolist() == STREAM
     assert np.memmap(tmp_path / "val.bin", np.uint16, "r").tolist() == [2, 2, 0, 3, 3, 0]
+
+
+def test_mds_and_olmo_layouts(prepared):
+    folder = prepared(format="mds,olmo")
+    config = (
+        b'{"column_encodings": ["ndarray:uint16"], "column_names": ["tokens"], "column_sizes": [null], '
+        b'"compression": null, "format": "mds", "hashes": [], "size_limit": null, "version": 2}'
+    )
+    samples = struct.pack("<IBB4H IBB2H IBB3H", *(10, 4, 4, 1, 2, 3, 0), *(6, 4, 2, 2, 0), *(8, 4, 3, 3, 1, 0))
+    bounds = struct.pack("<5I", 3, *(20 + len(config) + at for at in (0, 14, 24, 36)))
+    assert (folder / "mds/train/shard.00000.mds").read_bytes() == bounds + config + samples
+    raw = {"basename": "shard.00000.mds", "bytes": 56 + len(config), "hashes": {}}
+    entry = json.loads(config) | {"samples": 3, "raw_data": raw, "zip_data": None}
+    assert json.loads((folder / "mds/train/index.json").read_text()) == {"version": 2, "shards": [entry]}
+    assert (folder / "olmo/t-train-00000.npy").read_bytes() == struct.pack("<9H", *STREAM)
+    assert gzip.decompress((folder / "olmo/t-train-00000.csv.gz").read_bytes()) == b"0,4\n4,6\n6,9\n"
+
+
+def test_mds_reads_back_samples_with_each_width_of_length(prepared, cli):
+    folder = prepared(format="mds,olmo", texts=["a " * (length - 1) for length in (255, 256, 65535, 65536)])
+    assert cli("verify", folder).code == 0
+
+
+def test_mds_refuses_an_example_without_tokens(attempt):
+    done = attempt("--unit", "documents", "--markers", "none", format="mds", texts=["a", " "])
+    assert (done.code, "an example has no token" in done.err) == (2, True)
+
+
+def test_megatron_prefixes_also_come_with_weights(attempt, tmp_path):
+    done = attempt("--units-per-shard", 5, format="megatron")
+    assert f"4 {tmp_path}/out/megatron/t-train-00000 5 {tmp_path}/out/megatron/t-train-00001" in done.out
+    listed = (tmp_path / "out/megatron/train-weighted-prefixes.txt").read_text()
+    assert listed == "4 megatron/t-train-00000\n5 megatron/t-train-00001\n"
+
+
+@pytest.mark.parametrize("count", [100_000, 100_001, 1_000_001])
+def test_names_sort_in_the_order_of_their_shards(count):
+    layout, usual = Layout(formats=(), unit="tokens"), {"split": "train", "name": "t", "examples": 1, "units": 1}
+    shards = [
+        Shard(number=n, of=count, split_number=n, split_of=count, tokens=1, digits=digits_for(count), **usual)
+        for n in (0, 20_000, count - 2, count - 1)
+    ]
+    for names in (
+        [shard_path(shard, "none") for shard in shards],
+        *([format.paths(shard, layout)[0] for shard in shards] for format in FORMATS.values()),
+    ):
+        assert names == sorted(names)
+    assert ("-00000." in FORMATS["megatron"].paths(shards[0], layout)[0]) == (count == 100_000)

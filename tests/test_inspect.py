@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -112,6 +113,9 @@ def test_rows_of_a_partly_read_file_count_from_its_start_while_it_is_unchanged(p
     found = cli("inspect", folder, "--example", place, "--json").json
     assert max(starts) > 0 == found["from_byte"]
     assert found["text"] == texts[found["row"] - 1]
+    assert cli("report", folder).code == 0
+    for number, row in re.findall(r"train:(\d+) · in.jsonl, row ([^<]*)", (folder / "report.html").read_text()):
+        assert str(cli("inspect", folder, "--example", f"train:{number}", "--json").json["row"]) == row
 
     data = (tmp_path / "in.jsonl").read_bytes()
     (tmp_path / "in.jsonl").write_bytes(b"\n" + data)
@@ -188,3 +192,32 @@ def test_summaries_of_each_kind_of_folder(prepare, cli, tmp_path):
     assert "needs a folder that prepare wrote" in cli("inspect", tmp_path / "count", "--trace", "train:0").err
     (prepared / "manifest.json").unlink()
     assert "did not finish" in cli("inspect", prepared).err
+
+
+@pytest.mark.parametrize("format", ["llmc", "litdata"])
+def test_a_range_lists_its_documents_and_their_hashes_exclude_them(prepare, cli, tmp_path, bpe, format):
+    rows = [{"text": text, "id": id} for text, id in zip(TEXTS, ["a", "b", 7, "d"], strict=True)]
+    flags = ["--format", f"jsonl,{format}", "--id-field", "id", "--no-shuffle", "--units-per-shard", 5]
+    folder = prepare(*flags, *(["--block-size", 2] if format == "litdata" else []), texts=rows)
+    first, second = (len(reference(bpe)(text)) + 1 for text in TEXTS[::2])
+    question = ["inspect", folder, "--tokens", f"train:1:{first + second}"]
+    found, printed = cli(*question, "--json").json, cli(*question)
+    listed = [(each["row"], each["id"], each["start"], each["stop"]) for each in found["documents"]]
+    assert listed == [(1, "a", 1, first), (3, 7, first, first + second)]
+    assert printed.out == found["text"] + "\n"
+    last = [f"{first}:{first + second}", "in", str(tmp_path / "in.jsonl"), "3", "7", found["documents"][1]["hash"]]
+    assert printed.err.splitlines()[-1].split() == last
+    assert cli("inspect", folder, "--trace", f"train:{first}", "--json").json["document_id"] == 7
+    assert "id       d\n" in cli("inspect", folder, "--example", "train:2").out
+    (tmp_path / "bad.txt").write_text(cli(*question, "--hashes").out)
+    again = prepare("--exclude", tmp_path / "bad.txt", output=tmp_path / "again")
+    assert [row["text"] for row in rows_of(again)] == ["loop"]
+
+
+@pytest.mark.parametrize(("format", "shown"), [("jsonl,llmc", "b"), ("llmc", "unknown")])
+def test_an_index_without_ids_falls_back_on_the_text(prepare, cli, format, shown):
+    rows = [{"text": "one", "id": "a"}, {"text": "two", "id": "b"}]
+    folder = prepare("--format", format, "--id-field", "id", "--no-shuffle", texts=rows)
+    (path,) = folder.glob(".index/*")
+    pq.write_table(pq.read_table(path).drop_columns("id"), path)
+    assert f"id       {shown}\n" in cli("inspect", folder, "--example", "train:1").out

@@ -4,8 +4,10 @@ import html
 import json
 import re
 import shutil
+import sys
 from collections import Counter
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +30,7 @@ def _offline(monkeypatch, tmp_path):
 
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets-cache")
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    sys.modules.setdefault("streaming.vision", ModuleType("vision"))  # it needs torchvision, and reads no tokens
 
 
 def litdata_blocks(folder, split, block_size=1):
@@ -58,11 +61,35 @@ def parquet_examples(folder, split):
     return list(load_dataset(str(folder / "parquet"), split=split)["input_ids"])
 
 
+def mds_examples(folder, split):
+    from streaming import StreamingDataset
+
+    samples = StreamingDataset(local=str(folder / "mds" / split), batch_size=1)
+    return [samples[number]["tokens"].tolist() for number in range(samples.num_samples)]
+
+
+def olmo_examples(folder, split, token_size):
+    from olmo_core.data import NumpyFSLDataset
+    from olmo_core.data.utils import iter_document_indices
+
+    examples, dtype = [], {2: np.uint16, 4: np.uint32}[token_size]
+    for path in sorted(folder.glob(f"olmo/*-{split}-*.npy")):
+        length = path.stat().st_size // token_size
+        row = NumpyFSLDataset(
+            path, sequence_length=length, dtype=dtype, pad_token_id=0, eos_token_id=1, vocab_size=2**17
+        )[0]
+        bounds = iter_document_indices(path, use_array_if_local=False, dtype=dtype)
+        examples += [row["input_ids"][start:end].tolist() for start, end in bounds]
+    return examples
+
+
 def joined(lists):
     return [item for each in lists for item in each]
 
 
 def check_readers(folder, split, examples, token_size=2):
+    assert mds_examples(folder, split) == examples
+    assert olmo_examples(folder, split, token_size) == examples
     assert megatron_examples(folder, split) == examples
     assert parquet_examples(folder, split) == examples
     assert joined(litdata_blocks(folder, split)) == joined(examples)
@@ -221,6 +248,8 @@ def test_the_snippets_in_a_report_run(cli, tmp_path, bpe, wide, name):
     assert opened["litdata"][1].tolist() == ids[1024:2048]
     assert [part[n].tolist() for part in opened["megatron"] for n in range(len(part))] == documents
     assert list(opened["parquet"]["input_ids"]) == documents
+    assert opened["mds"][1]["tokens"].tolist() == documents[1]
+    assert opened["olmo"][1]["input_ids"].tolist() == ids[1024:2048]
     if "datatrove" in opened:
         assert opened["datatrove"][1]["input_ids"].tolist() == ids[1025:2050]
 
@@ -234,4 +263,61 @@ def test_the_snippets_in_the_docs_run(cli, tmp_path, bpe, monkeypatch):
         exec(code, scope := {})
         sizes.append(len(scope["dataset"]))
     windows, examples = len(llmc_ids(folder)) // 1025, len(rows_of(folder))
-    assert sizes == [1, windows, 1, windows, examples, examples]
+    assert sizes == [1, windows, 1, windows, examples, windows, examples, examples, examples]
+
+
+@pytest.mark.parametrize(("words", "dtype"), [(1000, "uint16"), (100_000, "int32")])
+def test_mds_is_what_its_own_writer_gives(cli, tmp_path, words, dtype):
+    from streaming import MDSWriter
+
+    tokenizer = word_tokenizer(tmp_path / "words", words, ["<eos>"])
+    folder = in_order(cli, tmp_path, tokenizer, ["a " * (length - 1) for length in (2, 255, 256, 65535, 65536)])
+    with MDSWriter(out=str(tmp_path / "theirs"), columns={"tokens": f"ndarray:{dtype}"}, size_limit=None) as writer:
+        for ids in parquet_examples(folder, "train"):
+            writer.write({"tokens": np.array(ids, dtype)})
+    for name in ("shard.00000.mds", "index.json"):
+        assert (folder / "mds/train" / name).read_bytes() == (tmp_path / "theirs" / name).read_bytes()
+
+
+def test_every_reader_gives_the_packed_rows(cli, tmp_path, bpe):
+    from datasets import load_dataset
+    from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
+
+    folder, texts = mix(cli, tmp_path, bpe, "--pack", 64, "--units-per-shard", 1000, "--validation-units", 0)
+    rows, pad = list(load_dataset(str(folder / "parquet"), split="train")), manifest_of(folder)["layout"]["pad_id"]
+    padded = [(row["input_ids"] + [pad] * 64)[:64] for row in rows]
+    assert megatron_examples(folder, "train") == mds_examples(folder, "train") == padded
+    assert olmo_examples(folder, "train", 2) == litdata_blocks(folder, "train", 64) == padded
+    assert datatrove_ids(folder, "train", 2) == llmc_ids(folder) == joined(padded)
+
+    batch = DataCollatorForLanguageModeling(pad_token_id=pad, padding_free=True)(rows)
+    found = np.split(batch["input_ids"][0].numpy(), np.flatnonzero(batch["position_ids"][0].numpy() == 0)[1:])
+    documents = [[*reference(bpe)(text), EOS] for text in joined(texts.values())]
+    expected = [ids[at : at + 64] for ids in documents for at in range(0, len(ids), 64)]
+    assert sorted(ids.tolist() for ids in found) == sorted(expected)
+
+
+@pytest.mark.parametrize("example", [0, 1], ids=["TRL", "Trainer"])
+def test_a_tiny_model_trains_on_packed_rows_with_the_lines_in_the_docs(cli, tmp_path, bpe, monkeypatch, example):
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    folder, _ = mix(cli, tmp_path, bpe, "--pack", 64)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    before = LlamaForCausalLM(LlamaConfig(vocab_size=600, bos_token_id=BOS, eos_token_id=EOS, **sizes))
+    before.save_pretrained(shutil.copytree(folder / "tokenizer", tmp_path / "my-model"))
+    page = (Path(__file__).parents[1] / "docs/packing.md").read_text()
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[example], scope := {})
+    trainer = scope["trainer"]
+    assert trainer.state.global_step == 3
+    assert 5 < trainer.state.log_history[-1]["train_loss"] < 7  # about ln 600
+    assert not torch.equal(trainer.model.lm_head.weight, before.lm_head.weight)
+
+    # A row's last document is read as if it stood alone.
+    row = next(row for row in scope["dataset"] if len(row["seq_lengths"]) > 1)
+    last, model = row["seq_lengths"][-1], trainer.model.eval()
+    together = model(**trainer.data_collator([row]) | {"use_cache": False, "labels": None}).logits[0, -last:]
+    assert torch.allclose(together, model(torch.tensor([row["input_ids"][-last:]])).logits[0], atol=1e-5)

@@ -32,15 +32,24 @@ Sibling = Callable[[str], bytes | None]
 WELL_KNOWN = {
     "eos": {"<|endoftext|>", "<|end_of_text|>", "<|eos|>", "<eos>", "</s>", "[EOS]"},
     "bos": {"<|startoftext|>", "<|begin_of_text|>", "<|bos|>", "<bos>", "<s>", "[BOS]"},
+    "pad": {"<|pad|>", "<|padding|>", "<pad>", "[PAD]"},
 }
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _LARGEST_FILE = 1 << 29
 
 
 def load_tokenizer(
-    name: str, *, allow_special: bool = False, eos_token: str | None = None, engine: Engine = "auto"
+    name: str,
+    *,
+    allow_special: bool = False,
+    eos_token: str | None = None,
+    engine: Engine = "auto",
+    pad_token: str | bool = False,
 ) -> TokenizerSpec:
-    """Resolve a Hub name, a tokenizer.json, or a folder holding one. A path that exists wins over a Hub name."""
+    """Resolve a Hub name, a tokenizer.json, or a folder holding one. A path that exists wins over a Hub name.
+
+    `pad_token` is a token, or True for the tokenizer's own, if it has one.
+    """
     data, sibling = _fetch(name)
     name = storage.redact(name)
     spec = spec_from_bytes(name, data, allow_special=allow_special, eos_token=eos_token, engine=engine)
@@ -57,6 +66,9 @@ def load_tokenizer(
         except (ValueError, TypeError):
             raise InputError(f"{name}: its {file} is not a JSON object. Repair or remove that file.") from None
 
+    if pad_token:
+        pad = pad_token if isinstance(pad_token, str) else _marker("pad", settings, encoder.reference)
+        spec = msgspec.structs.replace(spec, pad_id=_id_of(pad, spec, encoder.reference))
     if eos_token is None:
         eos_token = _marker("eos", settings, encoder.reference)
     return _with_markers(spec, encoder.reference, eos_token, _marker("bos", settings, encoder.reference))
@@ -161,16 +173,18 @@ def _marker(role: str, settings: Callable[[str], Config], reference: Reference) 
     return candidates.pop() if len(candidates) == 1 else None
 
 
-def _with_markers(spec: TokenizerSpec, reference: Reference, eos: str | None, bos: str | None) -> TokenizerSpec:
-    def id_of(token: str | None) -> int | None:
-        index = None if token is None else reference.tokenizer.token_to_id(token)
-        if token is not None and index is None:
-            special = [added["content"] for added in reference.added if added["special"]]
-            nearest = ", ".join(difflib.get_close_matches(token, special, n=5, cutoff=0))
-            raise UsageError(
-                f"{spec.name} has no token {token!r}. Choose one from its vocabulary"
-                + (f", such as {nearest}." if nearest else ".")
-            )
-        return index
+def _id_of(token: str | None, spec: TokenizerSpec, reference: Reference) -> int | None:
+    index = None if token is None else reference.tokenizer.token_to_id(token)
+    if token is not None and index is None:
+        special = [added["content"] for added in reference.added if added["special"]]
+        nearest = ", ".join(difflib.get_close_matches(token, special, n=5, cutoff=0))
+        raise UsageError(
+            f"{spec.name} has no token {token!r}. Choose one from its vocabulary"
+            + (f", such as {nearest}." if nearest else ".")
+        )
+    return index
 
-    return msgspec.structs.replace(spec, eos_token=eos, eos_id=id_of(eos), bos_token=bos, bos_id=id_of(bos))
+
+def _with_markers(spec: TokenizerSpec, reference: Reference, eos: str | None, bos: str | None) -> TokenizerSpec:
+    eos_id, bos_id = _id_of(eos, spec, reference), _id_of(bos, spec, reference)
+    return msgspec.structs.replace(spec, eos_token=eos, eos_id=eos_id, bos_token=bos, bos_id=bos_id)

@@ -14,6 +14,7 @@ class TokenizerSpec(Struct, frozen=True, kw_only=True):
     eos_id: int | None
     bos_token: str | None
     bos_id: int | None
+    pad_id: int | None = None  # only if it was asked for
     allow_special: bool  # whether text that spells a special token gives that token
     engine: Literal["gigatoken", "tokenizers"]
 

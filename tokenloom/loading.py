@@ -21,7 +21,7 @@ def _rows(folder: str, split: str, columns: tuple[str, ...], checksums: tuple[st
     kept = prepared.settings.keep_fields
     for shard in prepared.shards(split):
         for row in prepared.rows(shard, kept):
-            row.id = None if row.id is None else str(row.id)
+            row.id, row.language = None if row.id in (None, "") else str(row.id), row.language or None
             yield {column: row.fields[column] if column in kept else getattr(row, column) for column in columns}
 
 
@@ -29,7 +29,7 @@ def load(folder: str | os.PathLike[str], split: str = "train") -> "datasets.Data
     """Open one split of a folder prepared with the `jsonl` format. It needs no network, if the folder is local.
 
     The columns are `text` and `source`; `language` and `id` (as text) if any source has them; `input_ids` if
-    ids were cut by --max-length; and those of --keep-fields.
+    ids were cut by --max-length or --pack; and those of --keep-fields.
     """
     import pyarrow as pa
 
@@ -49,7 +49,7 @@ def load(folder: str | os.PathLike[str], split: str = "train") -> "datasets.Data
         features["language"] = Value("string")
     if any(source.id_field for source in prepared.settings.sources):
         features["id"] = Value("string")
-    if prepared.layout.unit == "tokens" and prepared.settings.max_length:
+    if prepared.layout.pack or (prepared.layout.unit == "tokens" and prepared.settings.max_length):
         features["input_ids"] = List(Value("int32"))
     kept = pa.schema([(name, arrow_type(kind)) for name, kind in (manifest.fields or {}).items()])
     features |= Features.from_arrow_schema(kept)

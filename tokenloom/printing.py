@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import click
 
+from corpusio.folders.counts import SplitCounts
 from corpusio.folders.manifest import Counts, RejectedRow, Rows, SourceRecord, to_json
 from tokenloom.terminal import printable
 
@@ -12,15 +13,15 @@ UNITS = Counts.__struct_fields__
 _REJECTED_SHOWN = 10
 
 
-def say(text: str = "") -> None:
-    click.echo(printable(text))
+def say(text: str = "", err: bool = False) -> None:
+    click.echo(printable(text), err=err)
 
 
 def print_json(result: object) -> None:
     click.echo(to_json(result), nl=False)
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], err: bool = False) -> None:
     """Never wrapped or cut to fit the terminal, since a number with digits missing is worse than a long line."""
     from rich.cells import cell_len
 
@@ -30,7 +31,10 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        say("  ".join([row[0] + pads[0], *(pad + cell for pad, cell in zip(pads[1:], row[1:], strict=True))]).rstrip())
+        say(
+            "  ".join([row[0] + pads[0], *(pad + cell for pad, cell in zip(pads[1:], row[1:], strict=True))]).rstrip(),
+            err,
+        )
 
 
 def print_counts(title: str, rows: Sequence[tuple[str, Counts]], signed: bool = False) -> None:
@@ -49,6 +53,14 @@ def describe_rows(rows: Rows) -> str:
     filtered = "" if rows.filtered is None else f", {rows.filtered:,} filtered"
     left_out = f"{rows.empty:,} empty, {rows.rejected:,} rejected{filtered}"
     return f"{rows.read:,} rows read: {rows.documents:,} documents, {left_out}."
+
+
+def describe_packing(counts: SplitCounts, size: int) -> str:
+    rows, padding = counts.packed_rows or 0, counts.padding_tokens or 0
+    return (
+        f"{rows:,} rows of {size:,} tokens, with {padding:,} tokens of padding ({padding / (rows * size):.2%}); "
+        f"{counts.cut_documents:,} of {counts.totals.documents:,} documents were cut"
+    )
 
 
 def describe_epochs(source: SourceRecord) -> str:

@@ -33,3 +33,8 @@ def validation_keys(hashes: np.ndarray, seed: int, source: str) -> np.ndarray:
 def piece_order(pieces: int, seed: int, source: str) -> list[int]:
     """A sample is a prefix of this."""
     return sorted(range(pieces), key=lambda number: salt(seed, "pieces", source, number))
+
+
+def packed_row_keys(rows: int, seed: int, first: int) -> np.ndarray:
+    """A packing window's rows are written in their order. It begins with example number `first` of its stream."""
+    return mixed(np.arange(rows), salt(seed, "pack", first))

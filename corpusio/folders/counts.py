@@ -15,9 +15,12 @@ class Reuse(Struct, frozen=True):
     reused: int
 
 
-class SplitCounts(Struct, frozen=True):
+class SplitCounts(Struct, frozen=True, omit_defaults=True):
     totals: Counts
     sources: dict[str, Counts]
+    packed_rows: int | None = None  # these three only under --pack
+    padding_tokens: int | None = None
+    cut_documents: int | None = None
 
 
 class TokenizerCounts(Struct, frozen=True):
@@ -31,6 +34,7 @@ class TokenizerCounts(Struct, frozen=True):
 class TokenCounts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     training_tokens_count: int | None
     totals: Counts
+    padding_tokens: int | None = None  # under --pack, in all splits. No other count includes them
     rows: Rows
     sources: dict[str, Counts]
     groups: dict[str, Counts] | None = None  # by each value of --by
@@ -58,12 +62,21 @@ def counts_of(manifest: Manifest, reused: int = 0) -> TokenCounts:
     def total(*splits: str) -> Counts:
         return sum(by_source(*splits).values(), nothing)
 
+    def packing(name: str, *splits: str) -> int | None:
+        own = (getattr(shard, name) for shard in manifest.shards if shard.split in splits)
+        return sum(own) if manifest.layout and manifest.layout.pack else None
+
+    def of_split(split: str) -> SplitCounts:
+        figures = (packing(name, split) for name in ("packed_rows", "padding_tokens", "cut_documents"))
+        return SplitCounts(total(split), by_source(split), *figures)
+
     return TokenCounts(
+        padding_tokens=packing("padding_tokens", *manifest.splits),
         training_tokens_count=total("train").tokens,
         totals=total(*manifest.splits),
         rows=sum((source.rows for source in manifest.sources), Rows()),
         sources=by_source(*manifest.splits),
-        splits={split: SplitCounts(total(split), by_source(split)) for split in manifest.splits},
+        splits={split: of_split(split) for split in manifest.splits},
         shards=Reuse(len(manifest.shards), reused),
         tokenizer=manifest.tokenizer,
         rejected_rows=[row for source in manifest.sources for row in source.rejected][:MAX_REJECTED_LISTED],

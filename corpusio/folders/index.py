@@ -19,12 +19,16 @@ def path(shard: Shard) -> str:
     return f"{FOLDER}/{shard.name}-{shard.split}-{shard.number:08d}.index"
 
 
-def write(folder: str, shard: Shard, content: Content) -> Written:
-    batches = content.batches(*SCHEMA.names)
-    return write_parquet(folder, path(shard), SCHEMA, batches, compression="zstd", use_dictionary=["source"])
+def write(folder: str, shard: Shard, content: Content, more: In) -> Written:
+    """`more` says which columns it has besides those of every index."""
+    own = pa.schema([*SCHEMA, *schema(more)])
+    return write_parquet(
+        folder, path(shard), own, content.batches(*own.names), compression="zstd", use_dictionary=["source"]
+    )
 
 
 def read(folder: str, shard: Shard, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """Of the `columns`, those that it has."""
     return read_parquet(folder, path(shard), columns)
 
 

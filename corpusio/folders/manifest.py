@@ -116,10 +116,31 @@ class Shard(Struct, kw_only=True, omit_defaults=True):
     counts: dict[str, Counts] = {}  # by source
     languages: dict[str, Counts] = {}  # by tag, under --language-field
     files: list[Written] = []
+    digits: int = 0  # of the number in its files' names, where the usual five or six would sort out of order
+    # Under --pack. `tokens` and `start` leave out padding.
+    packed_rows: int = 0
+    packed_before: int = 0  # packed rows before it in the stream
+    padding_tokens: int = 0
+    cut_documents: int = 0  # of those that begin in it
+    windows: tuple[int, int] = (0, 0)  # the packed rows at which the packing windows that it draws on start and stop
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
+
+    @property
+    def sequences(self) -> int:
+        """What a format of ids stores as one item: a packed row, or else an example."""
+        return self.packed_rows or self.examples
+
+    def spelled(self, number: int, digits: int = 5) -> str:
+        """A number, as its files' names have it."""
+        return f"{number:0{max(digits, self.digits)}d}"
+
+
+def digits_for(shards: int) -> int:
+    """A Shard's `digits`, among so many."""
+    return len(str(shards - 1)) if shards > 100_000 else 0
 
 
 class TokenizerRecord(Struct, frozen=True):
@@ -139,6 +160,18 @@ class Layout(Struct, frozen=True, kw_only=True):
     max_id: int = 0
     block_size: int | None = None
     tokenizer: str = ""  # a name that AutoTokenizer can load
+    pack: int | None = None  # the tokens of a packed row
+    pad_id: int | None = None
+
+    def extent(self, shard: Shard, padded: bool = True) -> range:
+        """The positions of a shard's examples in their stream."""
+        if self.pack and padded:
+            return range(self.pack * shard.packed_before, self.pack * (shard.packed_before + shard.packed_rows))
+        return range(shard.start, shard.start + shard.tokens)
+
+    @property
+    def id_bytes(self) -> int:
+        return int(self.dtype[-1])
 
     @property
     def dtype(self) -> str:
@@ -174,6 +207,7 @@ class Manifest(Struct, kw_only=True):
     tokenizer: TokenizerRecord | None = None
     layout: Layout | None = None
     splits: list[str] = []  # those that the folder holds
+    padding_tokens: int | UnsetType = UNSET  # under --pack, in all splits
     litdata_tokens_lost: dict[str, int] = {}  # by split: what fills no block of --block-size
     consulted: list[InputRecord] = []  # the files that rules read
     decontamination: dict[str, SetRecord] = {}

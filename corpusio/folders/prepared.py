@@ -12,6 +12,7 @@ from corpusio import storage
 from corpusio.columns import HASH
 from corpusio.errors import InputError
 from corpusio.folders import index
+from corpusio.folders.chunks import cut_documents
 from corpusio.folders.manifest import MANIFEST, TOKENIZER_FOLDER, Layout, Manifest, Shard, find_manifest
 from corpusio.formats import FORMATS, TEXT_FORMAT
 from corpusio.formats.base import DamagedFile, Format, TextRow
@@ -66,6 +67,26 @@ class PreparedFolder:
     def index(self, shard: Shard, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         return index.read(self.url, shard, columns)
 
+    def positions(self, shard: Shard, padded: bool = True) -> Iterator[np.ndarray]:
+        """In step with the batches of `index`: each example's first position in its stream, padding included."""
+        if self.layout.pack and padded:
+            yield from (index.column(batch, "position") for batch in self.index(shard, ["position"]))
+            return
+        position = shard.start
+        for batch in self.index(shard, ["tokens"]):
+            ends = position + np.cumsum(tokens := index.column(batch, "tokens"))
+            yield ends - tokens
+            position = int(ends[-1])
+
+    def example_ids(self, shard: Shard) -> Iterator[np.ndarray]:
+        """Each example's ids, markers included, from a format that holds them."""
+        format = min(self.id_formats, key=lambda each: not each.pads)  # one that need not be decompressed
+        reader = IdReader(self, format, self.onward(shard), at := format.extent(shard, self.layout).start)
+        for batch, starts in zip(self.index(shard, ["tokens"]), self.positions(shard, format.pads), strict=True):
+            for start, count in zip(starts.tolist(), batch["tokens"].to_pylist(), strict=True):
+                yield reader.take(start - at + count)[start - at :]
+                at = start + count
+
     def hashes(self, shard: Shard) -> np.ndarray:
         """For each example, the hash of the whole document that it is from."""
         hashes = [index.column(batch, "hash") for batch in self.index(shard, ["hash"])]
@@ -90,6 +111,9 @@ class PreparedFolder:
 
         The last may end in a later shard. `decode` is called only where the folder lacks the exact text.
         """
+        if self.layout.pack:
+            yield from (each for each in self.packed_documents(shard, decode) if each)
+            return
         layout, begun, texts, ids = self.layout, False, list[str](), list[int]()
         for number, (source, example, first, last) in enumerate(self._examples(shard), 1):
             if begun := begun or first:
@@ -106,16 +130,29 @@ class PreparedFolder:
             if number >= shard.examples and not begun:
                 return
 
+    def packed_documents(self, shard: Shard, decode: Callable[[np.ndarray], str]) -> Iterator[tuple[str, str] | None]:
+        """Like `documents`, with None for each example that is a document's later chunk."""
+        cut, before, after = cut_documents(self, shard), len(self.layout.prefix), len(self.layout.suffix)
+        for source, example, first, last in islice(self._examples(shard), shard.examples):
+            if not first:
+                yield None
+            elif last and isinstance(example, str):
+                yield source, example
+            else:
+                ids = np.asarray(example) if last else next(cut)
+                yield source, decode(ids[before : len(ids) - after])
+
     def _examples(self, start: Shard) -> Iterator[tuple[str, str | list[int], bool, bool]]:
         """Each example's source, its exact text or else its ids, and whether its document begins and ends there."""
-        shards = self.onward(start)
-        ids = None if self.has_text else IdReader(self, self.id_formats[0], shards, start.start)
-        for shard in shards:
-            rows = self.rows_from(shard, 0)
-            for batch in self.index(shard, ["source", "chunk", "last", "tokens"]):
-                for entry in batch.to_pylist():
-                    example = ids.take(entry["tokens"]).tolist() if ids else (row := next(rows)).input_ids or row.text
-                    yield entry["source"], example, entry["chunk"] == 0, entry["last"]
+        for shard in self.onward(start):
+            rows, ids = self.rows_from(shard, 0), self.example_ids(shard)
+            for batch in self.index(shard, ["source", "chunk", "last"]):
+                for source, chunk, last in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                    if self.has_text:
+                        row = next(rows)
+                        yield source, row.text if last and not chunk else row.input_ids or row.text, not chunk, last
+                    else:
+                        yield source, next(ids).tolist(), not chunk, last
 
     def tokenizer_bytes(self) -> bytes:
         """The folder's own tokenizer.json, so that nothing is fetched."""
@@ -130,9 +167,9 @@ class PreparedFolder:
         described: dict[tuple[Format, str], list[Shard]] = {}
         for format in self.formats:
             for shard in self.manifest.shards:
-                if path := format.sidecar_path(shard):
+                for path in format.sidecar_paths(shard):
                     described.setdefault((format, path), []).append(shard)
-        return {path: format.sidecar(self, shards) for (format, path), shards in described.items()}
+        return {path: format.sidecar(self, shards, path) for (format, path), shards in described.items()}
 
     def cautions(self) -> list[str]:
         """What to know before handing it to a trainer."""
@@ -162,7 +199,10 @@ class IdReader:
                 at += len(block)
             if at != window.stop:
                 raise DamagedFile(self.path, f"it holds {at - window.start:,} tokens, not {len(window):,}")
-        if shards and self._format.window(shards[-1], self._layout).stop < shards[-1].start + shards[-1].tokens:
+        if (
+            shards
+            and self._format.window(shards[-1], self._layout).stop < self._format.extent(shards[-1], self._layout).stop
+        ):
             yield np.array(self._layout.suffix, self._layout.dtype)  # this format stores it before the first document
 
     def take(self, count: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 if TYPE_CHECKING:
     from corpusio.formats.base import Format
 
-FormatName = Literal["jsonl", "llmc", "litdata", "megatron", "parquet", "datatrove"]
+FormatName = Literal["jsonl", "llmc", "litdata", "megatron", "parquet", "datatrove", "mds", "olmo"]
 TEXT_FORMAT: FormatName = "jsonl"  # the default, and the one that can be read as input
 
 

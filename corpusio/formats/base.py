@@ -2,6 +2,9 @@
 
 The examples of a stream lie end to end, with the end-of-text marker after each document. A token's place in
 that stream is its position. A format's shard stores a window of positions: by default, those of its examples.
+
+Under --pack, a *sequence* is a packed row, and a format that pads has positions for the padding too. Otherwise a
+sequence is an example.
 """
 
 from collections.abc import Iterable, Iterator
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from corpusio.folders.prepared import PreparedFolder
+    from corpusio.json_columns import Shape
 
 
 class DamagedFile(InputError):
@@ -42,15 +46,19 @@ class Content(Protocol):
 
     tagged: bool  # whether documents have languages of their own
     fields: dict[str, Any]  # the type of each kept field. If there are any, `fields` is a column
+    shape: "Shape | None"  # that its first rows of text must show, if `datasets` meets them first
 
     def batches(self, *columns: str) -> Iterator["pa.RecordBatch"]:
-        """Any of corpusio.columns, with `ids` as lists."""
+        """Any of corpusio.columns, with `ids` as lists. A batch has whole sequences."""
 
     def lengths(self) -> np.ndarray:
-        """Each example's tokens."""
+        """Each sequence's tokens, padding included."""
 
     def ids(self, window: range) -> Iterator[np.ndarray]:
-        """The ids at some positions, which may begin before the shard. Position -1 is an end-of-text marker."""
+        """The ids at some positions, which may begin before the shard. Position -1 is an end-of-text marker.
+
+        Over the shard's own extent, a block has whole sequences.
+        """
 
 
 class Format:
@@ -58,6 +66,8 @@ class Format:
     readers: str  # who opens it
     holds_ids = True
     holds_fields = False
+    pads = True  # whether it fills a packed row up
+    later_sidecars: tuple[str, ...] = ()  # how the names end of those that the first release did not write
     shard_path: str  # of a format that holds text: a regular expression for what `paths` gives
 
     def needed_by(self, settings: PrepareSettings) -> str | None:
@@ -71,8 +81,12 @@ class Format:
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
         raise NotImplementedError
 
+    def extent(self, shard: Shard, layout: Layout) -> range:
+        """The positions of the shard's examples."""
+        return layout.extent(shard, self.pads)
+
     def window(self, shard: Shard, layout: Layout) -> range:
-        return range(shard.start, shard.start + shard.tokens)
+        return self.extent(shard, layout)
 
     def served(self, shard: Shard, layout: Layout) -> range:
         """The part of the window that its reader is known to hand to a trainer."""
@@ -86,21 +100,25 @@ class Format:
 
         By default, its first file holds bare ids.
         """
-        return read_raw(folder, self.paths(shard, layout)[0], 0, shard.tokens, layout.dtype, skip)
+        return read_raw(folder, self.paths(shard, layout)[0], 0, len(self.window(shard, layout)), layout.dtype, skip)
 
     def read_rows(self, folder: str, shard: Shard, layout: Layout, fields: tuple[str, ...] = ()) -> Iterator[TextRow]:
         """In place of `read_ids`, for a format that holds text."""
         raise NotImplementedError
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
-        """Raise DamagedFile unless what the shard stores of its examples' bounds fits these lengths."""
+        """Raise DamagedFile unless what the shard stores of its sequences' bounds fits these lengths."""
 
-    def sidecar_path(self, shard: Shard) -> str | None:
-        """The file that describes this shard together with others, if there is one."""
-        return None
+    def check_packing(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray, opens: np.ndarray) -> None:
+        """The same under --pack, given each example's length and whether it opens a packed row."""
+        self.check_lengths(folder, shard, layout, np.full(shard.packed_rows, layout.pack, np.int32))
 
-    def sidecar(self, folder: "PreparedFolder", shards: list[Shard]) -> bytes:
-        """That file's contents, given all the shards that it describes."""
+    def sidecar_paths(self, shard: Shard) -> list[str]:
+        """The files that describe this shard together with others."""
+        return []
+
+    def sidecar(self, folder: "PreparedFolder", shards: list[Shard], path: str) -> bytes:
+        """Such a file's contents, given all the shards that it describes."""
         raise NotImplementedError
 
     def annotate(self, folder: "PreparedFolder") -> None:

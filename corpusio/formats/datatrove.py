@@ -8,10 +8,11 @@ from corpusio.storage import Written
 
 
 def _metadata(shard: Shard, layout: Layout) -> bytes:
-    power = (len(str(shard.tokens)) - 1) // 3
-    scaled = shard.tokens / 1000**power
+    tokens = len(layout.extent(shard))
+    power = (len(str(tokens)) - 1) // 3
+    scaled = tokens / 1000**power
     readable = f"{scaled:.{3 - len(str(int(scaled)))}f} {('', 'k', 'M', 'G', 'T')[power]}T"
-    return f"{layout.tokenizer}|{np.dtype(layout.dtype).itemsize}\n{shard.tokens}\n{readable}".encode()
+    return f"{layout.tokenizer}|{np.dtype(layout.dtype).itemsize}\n{tokens}\n{readable}".encode()
 
 
 class Datatrove(Format):
@@ -24,7 +25,7 @@ class Datatrove(Format):
         return None
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
-        path = f"datatrove/{shard.split}/{shard.name}-{shard.number:05d}.ds"
+        path = f"datatrove/{shard.split}/{shard.name}-{shard.spelled(shard.number)}.ds"
         return [path, f"{path}.index", f"{path}.metadata"]
 
     def write(self, folder: str, shard: Shard, layout: Layout, content: Content) -> list[Written]:
@@ -41,10 +42,11 @@ class Datatrove(Format):
         expect_start(folder, metadata, [_metadata(shard, layout)], "metadata", whole=True)
 
     def snippet(self, folder: str, split: str, layout: Layout) -> str:
+        length = layout.pack - 1 if layout.pack else 1024  # it reads one token more
         return (
             "from datatrove.utils.dataset import DatatroveFolderDataset\n\n"
             f"folder = {f'{folder}/datatrove/{split}'!r}\n"
-            f"dataset = DatatroveFolderDataset(folder, seq_len=1024, token_size={np.dtype(layout.dtype).itemsize})"
+            f"dataset = DatatroveFolderDataset(folder, seq_len={length}, token_size={layout.id_bytes})"
         )
 
     def cautions(self, layout: Layout, shards: list[Shard]) -> list[str]:

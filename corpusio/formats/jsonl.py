@@ -13,6 +13,7 @@ from corpusio.field_types import fitted_rows
 from corpusio.folders.manifest import Layout, Shard, to_json
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import Content, DamagedFile, Format, TextRow
+from corpusio.json_columns import mended
 from corpusio.settings import MixSource
 from corpusio.storage import Written
 
@@ -22,21 +23,20 @@ class Jsonl(Format):
     readers = "datasets, or anything that reads JSON lines"
     holds_ids = False
     holds_fields = True
+    pads = False
     shard_path = r"jsonl/[^/]+-\d{8,}\.jsonl\.gz"
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
         return [f"jsonl/{shard.name}-{shard.split}-{shard.number:08d}.jsonl.gz"]
 
     def write(self, folder: str, shard: Shard, layout: Layout, content: Content) -> list[Written]:
-        encoder = msgspec.json.Encoder()
-        with storage.create(folder, self.paths(shard, layout)[0]) as sink, compress(sink, "gzip") as stream:
-            kept = ["fields"] if content.fields else []
-            for batch in content.batches("text", "source", "language", "id", "exact", "ids", *kept):
-                texts, sources, languages, ids = (column.to_pylist() for column in batch.columns[:4])
-                rows = list(map(TextRow, texts, sources, languages, (id and msgspec.json.decode(id) for id in ids)))
-                for number in (~batch["exact"].to_numpy(zero_copy_only=False)).nonzero()[0].tolist():
-                    rows[number].input_ids = batch["ids"][number].values.to_numpy().tolist()
-                stream.write(encoder.encode_lines(_widened(rows, batch, content) if kept or content.tagged else rows))
+        (path,) = self.paths(shard, layout)
+        blocks: Iterator[bytes | memoryview] = _lines(content)
+        if content.shape:
+            ids = next(content.batches("ids"))["ids"][0].as_py() if "input_ids" in content.shape.keys else None
+            blocks = mended(blocks, content.shape, path, {"language": "", "id": "", "input_ids": ids})
+        with storage.create(folder, path) as sink, compress(sink, "gzip") as stream:
+            stream.writelines(blocks)
         return [sink.written]
 
     def read_rows(self, folder: str, shard: Shard, layout: Layout, fields: tuple[str, ...] = ()) -> Iterator[TextRow]:
@@ -49,14 +49,24 @@ class Jsonl(Format):
             except (ValueError, EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
                 raise DamagedFile(path, f"it cannot be read ({error})") from error
 
-    def sidecar_path(self, shard: Shard) -> str:
-        return f"jsonl/{shard.name}-{shard.split}-metadata.json"
+    def sidecar_paths(self, shard: Shard) -> list[str]:
+        return [f"jsonl/{shard.name}-{shard.split}-metadata.json"]
 
-    def sidecar(self, folder: PreparedFolder, shards: list[Shard]) -> bytes:
+    def sidecar(self, folder: PreparedFolder, shards: list[Shard], path: str) -> bytes:
         return to_json(_metadata(folder, shards))
 
     def snippet(self, folder: str, split: str, layout: Layout) -> str:
         return f"import tokenloom\n\ndataset = tokenloom.load({folder!r}, split={split!r})"
+
+
+def _lines(content: Content) -> Iterator[bytes]:
+    encoder, kept = msgspec.json.Encoder(), ["fields"] if content.fields else []
+    for batch in content.batches("text", "source", "language", "id", "exact", "ids", *kept):
+        texts, sources, languages, ids = (column.to_pylist() for column in batch.columns[:4])
+        rows = list(map(TextRow, texts, sources, languages, (id and msgspec.json.decode(id) for id in ids)))
+        for number in (~batch["exact"].to_numpy(zero_copy_only=False)).nonzero()[0].tolist():
+            rows[number].input_ids = batch["ids"][number].values.to_numpy().tolist()
+        yield encoder.encode_lines(_widened(rows, batch, content) if kept or content.tagged else rows)
 
 
 def _widened(rows: list[TextRow], batch: pa.RecordBatch, content: Content) -> list[dict[str, Any]]:

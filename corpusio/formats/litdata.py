@@ -37,12 +37,13 @@ class LitData(Format):
         return "a LitData chunk's offsets end at 4 GiB" if size >= 2**32 else None
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
-        path = f"litdata/{shard.split}/chunk-{shard.name}-{shard.number:05d}.bin"
+        path = f"litdata/{shard.split}/chunk-{shard.name}-{shard.spelled(shard.number)}.bin"
         return [path] if self.window(shard, layout) else []
 
     def window(self, shard: Shard, layout: Layout) -> range:
-        block, end = layout.block_size or 1, shard.start + shard.tokens
-        return range(shard.start - shard.start % block, end if shard.number == shard.of - 1 else end - end % block)
+        block, extent = layout.block_size or 1, self.extent(shard, layout)
+        start, end = extent.start, extent.stop
+        return range(start - start % block, end if shard.number == shard.of - 1 else end - end % block)
 
     def served(self, shard: Shard, layout: Layout) -> range:
         window = self.window(shard, layout)
@@ -52,7 +53,7 @@ class LitData(Format):
         """One item per example. Tokens handed on join the next chunk's first item, and leave their own shorter."""
         window, width, first = self.window(shard, layout), np.dtype(layout.dtype).itemsize, _header_bytes(len(lengths))
         yield np.array([len(lengths), first], "<u4")
-        for ends in running_totals(lengths, "<i8", start=shard.start - window.start):
+        for ends in running_totals(lengths, "<i8", start=self.extent(shard, layout).start - window.start):
             yield (first + width * np.minimum(ends, len(window))).astype("<u4")
 
     def write(self, folder: str, shard: Shard, layout: Layout, content: Content) -> list[Written]:
@@ -62,7 +63,7 @@ class LitData(Format):
     def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
         tokens = len(self.window(shard, layout))
         for path in self.paths(shard, layout):
-            yield from read_raw(folder, path, _header_bytes(shard.examples), tokens, layout.dtype, skip)
+            yield from read_raw(folder, path, _header_bytes(shard.sequences), tokens, layout.dtype, skip)
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         for path in self.paths(shard, layout):
@@ -72,7 +73,7 @@ class LitData(Format):
         for split in folder.manifest.splits if folder.layout.block_size else ():
             shards = folder.shards(split)
             served = sum(len(self.served(shard, folder.layout)) for shard in shards)
-            folder.manifest.litdata_tokens_lost[split] = sum(shard.tokens for shard in shards) - served
+            folder.manifest.litdata_tokens_lost[split] = sum(len(folder.layout.extent(s)) for s in shards) - served
             if shards and not served:
                 log.warning("The %s split fills no block of --block-size, so LitData will yield nothing of it.", split)
 
@@ -84,10 +85,10 @@ class LitData(Format):
         lost = folder.manifest.litdata_tokens_lost
         return {f"Written, but fill no LitData block ({split})": tokens for split, tokens in lost.items() if tokens}
 
-    def sidecar_path(self, shard: Shard) -> str:
-        return f"litdata/{shard.split}/index.json"
+    def sidecar_paths(self, shard: Shard) -> list[str]:
+        return [f"litdata/{shard.split}/index.json"]
 
-    def sidecar(self, folder: PreparedFolder, shards: list[Shard]) -> bytes:
+    def sidecar(self, folder: PreparedFolder, shards: list[Shard], path: str) -> bytes:
         layout = folder.layout
         files = [(shard, file) for shard in shards for file in shard.files if file.path.startswith("litdata/")]
         files.sort(key=lambda pair: pair[1].path)  # the order in which a glob gives the other formats
@@ -96,7 +97,7 @@ class LitData(Format):
                 {
                     "filename": file.path.rpartition("/")[2],
                     "chunk_bytes": file.size,
-                    "chunk_size": shard.examples,
+                    "chunk_size": shard.sequences,
                     "dim": len(self.window(shard, layout)),
                 }
                 for shard, file in files
@@ -116,15 +117,16 @@ class LitData(Format):
         return to_json(index)
 
     def snippet(self, folder: str, split: str, layout: Layout) -> str:
+        block = layout.block_size or layout.pack or 1024
         return (
             "from litdata import StreamingDataLoader, StreamingDataset, TokensLoader\n\n"
             f"folder = {f'{folder}/litdata/{split}'!r}\n"
-            f"dataset = StreamingDataset(folder, item_loader=TokensLoader(block_size={layout.block_size or 1024}))\n"
+            f"dataset = StreamingDataset(folder, item_loader=TokensLoader(block_size={block}))\n"
             "batches = StreamingDataLoader(dataset, batch_size=8)"
         )
 
     def cautions(self, layout: Layout, shards: list[Shard]) -> list[str]:
-        if layout.block_size or all(shard.of == 1 for shard in shards):
+        if layout.block_size or layout.pack or all(shard.of == 1 for shard in shards):
             return []
         return [
             "LitData will skip the tokens that fill no block in every chunk. Prepare with --block-size to keep them."

@@ -15,7 +15,7 @@ _SPLITS = {"train": "train", "validation": "val"}
 
 def _header(shard: Shard, layout: Layout) -> np.ndarray:
     header = np.zeros(HEADER_BYTES // 4, "<i4")
-    header[:3] = (*_MAGIC_AND_VERSION[layout.dtype], shard.tokens)
+    header[:3] = (*_MAGIC_AND_VERSION[layout.dtype], len(layout.extent(shard)))
     return header
 
 
@@ -28,12 +28,12 @@ class Llmc(Format):
         return "llm.c cannot seek in a file of 2 GiB" if too_large else None
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
-        return [f"llmc/{shard.name}_{_SPLITS[shard.split]}_{shard.number:06d}.bin"]
+        return [f"llmc/{shard.name}_{_SPLITS[shard.split]}_{shard.spelled(shard.number, 6)}.bin"]
 
     def window(self, shard: Shard, layout: Layout) -> range:
         # Moving the whole stream back by one turns "a EOT b EOT" into "EOT a EOT b".
-        start = shard.start - (layout.markers == "auto")
-        return range(start, start + shard.tokens)
+        extent, back = self.extent(shard, layout), layout.markers == "auto"
+        return range(extent.start - back, extent.stop - back)
 
     def write(self, folder: str, shard: Shard, layout: Layout, content: Content) -> list[Written]:
         (path,) = self.paths(shard, layout)
@@ -42,7 +42,7 @@ class Llmc(Format):
     def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
         (path,) = self.paths(shard, layout)
         expect_start(folder, path, [_header(shard, layout)], "header")
-        return read_raw(folder, path, HEADER_BYTES, shard.tokens, layout.dtype, skip)
+        return read_raw(folder, path, HEADER_BYTES, len(layout.extent(shard)), layout.dtype, skip)
 
     def snippet(self, folder: str, split: str, layout: Layout) -> str:
         return (

@@ -1,4 +1,4 @@
-"""Megatron's IndexedDataset: bare ids in PREFIX.bin, and one sequence per example in PREFIX.idx."""
+"""Megatron's IndexedDataset: bare ids in PREFIX.bin, and each sequence as one document in PREFIX.idx."""
 
 import shlex
 import struct
@@ -13,6 +13,7 @@ from corpusio.formats.base import Content, Format, expect_start, running_totals,
 from corpusio.storage import Written
 
 _PREFIXES_SHOWN = 20
+_WEIGHTED = "-weighted-prefixes.txt"  # Megatron ends a blend without weights after one epoch
 _DTYPE_CODES = {"<u2": 8, "<u4": 4}  # it has no uint32, but every id fits int32, which has the same bytes
 
 
@@ -27,12 +28,13 @@ def _index(lengths: np.ndarray, layout: Layout) -> Iterator[bytes | np.ndarray]:
 
 
 def _prefix(shard: Shard) -> str:
-    return f"megatron/{shard.name}-{shard.split}-{shard.number:05d}"
+    return f"megatron/{shard.name}-{shard.split}-{shard.spelled(shard.number)}"
 
 
 class Megatron(Format):
     name = "megatron"
     readers = "Megatron-LM, megatron-core"
+    later_sidecars = (_WEIGHTED,)
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
         return [f"{_prefix(shard)}.bin", f"{_prefix(shard)}.idx"]
@@ -47,12 +49,13 @@ class Megatron(Format):
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         expect_start(folder, self.paths(shard, layout)[1], _index(lengths, layout), "index", whole=True)
 
-    def sidecar_path(self, shard: Shard) -> str:
-        return f"megatron/{shard.split}-prefixes.txt"
+    def sidecar_paths(self, shard: Shard) -> list[str]:
+        return [f"megatron/{shard.split}-prefixes.txt", f"megatron/{shard.split}{_WEIGHTED}"]
 
-    def sidecar(self, folder: PreparedFolder, shards: list[Shard]) -> bytes:
+    def sidecar(self, folder: PreparedFolder, shards: list[Shard], path: str) -> bytes:
         """The prefixes, relative to the prepared folder so that it can be moved."""
-        return "".join(sorted(f"{_prefix(shard)}\n" for shard in shards)).encode()
+        weighted, ordered = path.endswith(_WEIGHTED), sorted(shards, key=_prefix)
+        return "".join(f"{len(folder.layout.extent(s))} " * weighted + f"{_prefix(s)}\n" for s in ordered).encode()
 
     def notes(self, folder: PreparedFolder) -> list[str]:
         lines = []
@@ -60,6 +63,14 @@ class Megatron(Format):
             prefixes = [storage.join(folder.url, _prefix(shard)) for shard in folder.shards(split)]
             listed = shlex.join(prefixes) if len(prefixes) <= _PREFIXES_SHOWN else f"see megatron/{split}-prefixes.txt"
             lines.append(f"Megatron {split} prefixes: {listed}")
+            if len(prefixes) <= _PREFIXES_SHOWN:
+                weights = (len(folder.layout.extent(shard)) for shard in folder.shards(split))
+                listed = " ".join(f"{n} {shlex.quote(prefix)}" for n, prefix in zip(weights, prefixes, strict=True))
+            elif any(file.path.endswith(_WEIGHTED) for file in folder.manifest.files):
+                listed = f"see megatron/{split}{_WEIGHTED}"
+            else:
+                continue
+            lines.append(f"  weighted, for more than one epoch: {listed}")
         return lines
 
     def snippet(self, folder: str, split: str, layout: Layout) -> str:
@@ -69,6 +80,11 @@ class Megatron(Format):
             f"prefixes = (folder / 'megatron/{split}-prefixes.txt').read_text('utf-8').splitlines()\n"
             "dataset = [IndexedDataset(str(folder / prefix)) for prefix in prefixes]"
         )
+
+    def cautions(self, layout: Layout, shards: list[Shard]) -> list[str]:
+        if not layout.pack or layout.pad_id not in (layout.eos_id, layout.bos_id):
+            return []
+        return ["Megatron masks padding only if its id is no other special token's. Choose one with --pad-token."]
 
 
 FORMAT = Megatron()

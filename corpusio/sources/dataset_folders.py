@@ -61,6 +61,8 @@ def _prepared_text(url: str, manifest: Manifest, split: str | None) -> list[Writ
     if folder.settings.max_length:
         damage = ", and a character cut between tokens as U+FFFD" if folder.layout.unit == "tokens" else ""
         log.warning("%s was cut by --max-length: each chunk is read as a document%s.", url, damage)
+    if split == "train" and any(shard.cut_documents for shard in folder.shards(split)):
+        log.warning("%s was packed: each chunk of a document that was cut is read as a document.", url)
     if not folder.has_text:
         raise InputError(f"{url} was prepared without the {TEXT_FORMAT} format, so it holds no text. Read its sources.")
     return folder.text_files(split)

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from corpusio import storage
 from corpusio.compression import SUFFIXES, compress
 from corpusio.errors import InputError, UsageError
-from corpusio.folders.manifest import Manifest, Rows, Shard
+from corpusio.folders.manifest import Manifest, Rows, Shard, digits_for
+from corpusio.json_columns import Shape, mended, shape_of_lines
 from corpusio.settings import ExportSettings, stored
 from corpusio.sources.records import Piece
 from corpusio.storage import Sink
@@ -45,13 +47,16 @@ class _Writing:
     compression: str
     spools: str  # their folder
     output: str
+    shapes: dict[str, Shape] = field(default_factory=dict)  # that each source's first rows must show
 
     def path(self, shard: Shard) -> str:
         return shard_path(shard, self.compression)
 
 
 def shard_path(shard: Shard, compression: str) -> str:
-    return f"{shard.name}-{shard.number:05d}-of-{shard.of:05d}.jsonl{SUFFIXES[compression]}"
+    return (
+        f"{shard.name}-{shard.number:0{max(5, digits_for(shard.of))}d}-of-{shard.of:05d}.jsonl{SUFFIXES[compression]}"
+    )
 
 
 def check_sharding(settings: ExportSettings) -> None:
@@ -59,8 +64,14 @@ def check_sharding(settings: ExportSettings) -> None:
         raise UsageError("--num-shards and --shard-size both set the number of shards. Give one of them.")
 
 
-def _rows(settings: ExportSettings, task: Task[Piece]) -> tuple[list[SliceRead], Iterator[StreamRows]]:
+class _Read(Struct):
+    slices: list[SliceRead]
+    shape: Shape
+
+
+def _rows(settings: ExportSettings, task: Task[Piece]) -> tuple[_Read, Iterator[StreamRows]]:
     def spooled(rows: list[bytes]) -> StreamRows:
+        found.shape.add(shape_of_lines(rows))
         sizes = lengths(rows)
         buffers = [None, pa.py_buffer(offsets(sizes)), pa.py_buffer(b"".join(rows))]
         columns = {
@@ -70,28 +81,42 @@ def _rows(settings: ExportSettings, task: Task[Piece]) -> tuple[list[SliceRead],
         }
         return StreamRows(task.group, 0, pa.record_batch(columns))
 
-    reads: list[SliceRead] = []
-    batches = read(settings.sources[task.group], task.item, reads, keep_rows=True)
-    return reads, (spooled(batch.rows or []) for _, batch in batches)
+    found = _Read([], Shape())
+    batches = read(settings.sources[task.group], task.item, found.slices, keep_rows=True)
+    return found, (spooled(batch.rows or []) for _, batch in batches)
 
 
-def _stream_rows(writing: _Writing, span: Span, sink: Sink) -> int:
-    size = 0
+def _lines(writing: _Writing, span: Span) -> Iterator[memoryview]:
+    for part in span.parts:
+        for lines in read_part(writing.spools, part, ["line"])["line"].chunks:
+            _, bounds, data = lines.buffers()
+            start, stop = np.frombuffer(bounds, np.int64)[[lines.offset, lines.offset + len(lines)]].tolist()
+            yield memoryview(data)[start:stop]
+        advance(part.size)
+
+
+def _stream_rows(writing: _Writing, shard: Shard, span: Span, sink: Sink) -> int:
+    size, blocks = 0, _lines(writing, span)
     with compress(sink, writing.compression) as stream:
-        for part in span.parts:
-            for lines in read_part(writing.spools, part, ["line"])["line"].chunks:
-                _, bounds, data = lines.buffers()
-                start, stop = np.frombuffer(bounds, np.int64)[[lines.offset, lines.offset + len(lines)]].tolist()
-                stream.write(memoryview(data)[start:stop])
-                size += stop - start
-            advance(part.size)
+        for block in blocks if shard.number else mended(blocks, writing.shapes[shard.name], writing.path(shard)):
+            stream.write(block)
+            size += len(block)
     return size
+
+
+def _shapes(writing: _Writing, firsts: list[Shard], found: list[tuple[str, Shape]]) -> dict[str, Shape]:
+    """A source's files may be opened alone, and those that sort first also with all the others."""
+    shapes, lead = {name: Shape() for name, _ in found}, min(firsts, key=writing.path, default=None)
+    for name, shape in found:
+        shapes[name].add(shape)
+        shapes[lead.name if lead else name].add(shape)
+    return shapes
 
 
 def _write_shard(writing: _Writing, task: ShardTask) -> Shard:
     shard, span = task.item
     with storage.create(writing.output, writing.path(shard)) as sink:
-        shard.units = _stream_rows(writing, span, sink)
+        shard.units = _stream_rows(writing, shard, span, sink)
     shard.files = [sink.written]
     return shard
 
@@ -100,7 +125,7 @@ def _is_there_already(writing: _Writing, task: ShardTask) -> bool:
     """Whether the file under a shard's name is that very shard, as when only the manifest was lost."""
     shard, span = task.item
     with open(os.devnull, "wb") as nowhere:
-        _stream_rows(writing, span, sink := Sink(nowhere, writing.path(shard)))
+        _stream_rows(writing, shard, span, sink := Sink(nowhere, writing.path(shard)))
     return intact(writing.output, [sink.written])
 
 
@@ -136,8 +161,9 @@ def _run(runner: Runner, settings: ExportSettings, inputs: list[Input], root: st
     key = scratch.step_key("rows", [each.key for each in inputs], bool(settings.num_shards))
     writing = _Writing(settings.compression, storage.join(root, key), folder.url)
     tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)]
-    results, spools = spool_in_order(runner, Stage("Reading", _rows, list[SliceRead], settings, tasks), writing.spools)
-    sources = [source_record([pair]) for pair in zip(inputs, by_input(len(inputs), tasks, results), strict=True)]
+    results, spools = spool_in_order(runner, Stage("Reading", _rows, _Read, settings, tasks), writing.spools)
+    reads = by_input(len(inputs), tasks, [each.slices for each in results])
+    sources = [source_record([pair]) for pair in zip(inputs, reads, strict=True)]
     if empty := [source.name for source in sources if not source.rows.read]:
         raise InputError(f"{empty[0]} has no rows, so there is nothing to export. Check the input.")
 
@@ -150,6 +176,8 @@ def _run(runner: Runner, settings: ExportSettings, inputs: list[Input], root: st
             rows = span.stop.rows - span.start.rows
             shard = Shard(split="", name=sources[group].name, number=number, of=len(spans), examples=rows, units=0)
             writes.append(Task(group, number, span.size, (shard, span)))
+    found = [(sources[task.group].name, each.shape) for task, each in zip(tasks, results, strict=True)]
+    writing = replace(writing, shapes=_shapes(writing, [task.item[0] for task in writes if not task.number], found))
     paths = {writing.path(task.item[0]): task for task in writes}
     doubtful = folder.unlisted(list(paths))
     same = runner.map(Stage("Comparing", _is_there_already, bool, writing, [paths[path] for path in doubtful]))

@@ -1,22 +1,24 @@
 """Examples and tokens of a prepared split, and the rows of input that they came from."""
 
-import numpy as np
-from msgspec import Struct
+from collections.abc import Iterator
+from itertools import groupby
 
-from corpusio import storage
-from corpusio.errors import TokenloomError, UsageError
+import msgspec
+import numpy as np
+from msgspec import UNSET, Struct, UnsetType
+
+from corpusio.errors import UsageError
 from corpusio.folders.manifest import InputRecord
-from corpusio.readers.decoding import lines_before
-from corpusio.sources.records import InputFile
+from pipelines.inspect.places import InputRow, input_row
 from pipelines.inspect.view import IndexEntry, SplitView
 
+DocumentId = str | int | None | UnsetType  # None: it has none. Left out: the folder does not say
 MOST_TOKENS = 1_000_000  # decoded at once
 
 
-class Origin(Struct, frozen=True, kw_only=True):
-    split: str
-    format: str  # whose order and offsets these are
+class Located(Struct, frozen=True, kw_only=True):
     example: int  # from 0, within the split
+    packed_row: int | None  # likewise
     source: str
     file: str
     row: int  # from 1: the line of a text file, or the row of a table
@@ -25,6 +27,24 @@ class Origin(Struct, frozen=True, kw_only=True):
     chunk: int
     truncated: bool
     hash: str  # of the whole document, as --exclude reads it
+
+    @property
+    def input_row(self) -> InputRow:
+        return InputRow(self.file, self.row, self.from_byte)
+
+
+class Listed(Located, frozen=True, kw_only=True):
+    """A document, or a chunk of one, in a range of tokens."""
+
+    id: DocumentId = UNSET
+    start: int  # the offsets of its tokens in that range
+    stop: int
+
+
+class Origin(Located, frozen=True, kw_only=True):
+    split: str
+    format: str  # whose order and offsets these are
+    document_id: DocumentId = UNSET
 
 
 class Example(Origin, frozen=True, kw_only=True):
@@ -38,6 +58,7 @@ class Trace(Origin, frozen=True, kw_only=True):
     shard: str  # the file that holds the token
     offset_in_shard: int
     offset_in_example: int
+    padding: bool  # whether the token only fills the packed row after the example
     id: int
     token: str
     before: str
@@ -51,39 +72,57 @@ class Tokens(Struct, frozen=True, kw_only=True):
     stop: int
     text: str
     ids: list[int]
+    documents: list[Listed]
 
 
-def _lines_before(record: InputRecord, byte: int) -> int | None:
-    """None unless the input is still what was read."""
-    try:
-        entry = storage.stat(record.url)
-        if entry is None or not record.version or (entry.size, entry.version) != (record.size, record.version):
-            return None
-        return lines_before(InputFile(entry, "text"), byte)
-    except TokenloomError:
-        return None
-
-
-def input_of(view: SplitView, entry: IndexEntry) -> InputRecord:
+def _input_of(view: SplitView, entry: IndexEntry) -> InputRecord:
     return next(source for source in view.manifest.sources if source.name == entry.source).inputs[entry.file]
 
 
-def _origin(view: SplitView, entry: IndexEntry) -> dict:
-    record = input_of(view, entry)
-    earlier = _lines_before(record, entry.from_byte) if entry.from_byte else 0
-    return {
-        "split": view.split,
-        "format": view.format.name,
+def row_of(view: SplitView, entry: IndexEntry) -> InputRow:
+    return input_row(_input_of(view, entry), entry.row, entry.from_byte)
+
+
+def _document_ids(view: SplitView, entries: list[IndexEntry]) -> Iterator[DocumentId]:
+    """Of examples in order. An index of the first release has none, but the rows of text may."""
+    named = {source.name for source in view.folder.settings.sources if source.id_field}
+    for shard, own in groupby(entries, lambda entry: entry.shard):
+        rows = enumerate(view.folder.rows_from(shard, 0))
+        for entry in own:
+            if entry.source not in named:
+                yield None
+            elif entry.id is not UNSET:
+                yield msgspec.json.decode(entry.id or b"null")
+            else:
+                yield next(row.id for n, row in rows if n == entry.number) if view.folder.has_text else UNSET
+
+
+def _located(view: SplitView, entry: IndexEntry) -> dict:
+    return row_of(view, entry)._asdict() | {
         "example": view.number_of(entry),
+        "packed_row": view.packed_row_of(entry),
         "source": entry.source,
-        "file": record.url,
-        "row": entry.row + (earlier or 0),
-        "from_byte": entry.from_byte if earlier is None else 0,
         "epoch": entry.epoch,
         "chunk": entry.chunk,
         "truncated": entry.truncated,
         "hash": entry.hash.hex(),
     }
+
+
+def _origin(view: SplitView, entry: IndexEntry) -> dict:
+    (document_id,) = _document_ids(view, [entry])
+    return _located(view, entry) | {"split": view.split, "format": view.format.name, "document_id": document_id}
+
+
+def _listed(view: SplitView, start: int, stop: int) -> list[Listed]:
+    found: dict[int, tuple[IndexEntry, int, int]] = {}  # by number, since an example may lie in two files
+    for run in view.runs(start, stop):
+        for entry in view.entries_within(run.shard.name, run.positions):
+            own, shift, number = view.positions_of(entry), run.offset - run.positions.start, view.number_of(entry)
+            first = found[number][1] if number in found else max(own.start, run.positions.start) + shift
+            found[number] = entry, first, min(own.stop, run.positions.stop) + shift
+    ids = _document_ids(view, [entry for entry, _, _ in found.values()])
+    return [Listed(**_located(view, entry), id=next(ids), start=low, stop=high) for entry, low, high in found.values()]
 
 
 def example(view: SplitView, number: int) -> Example:
@@ -126,7 +165,27 @@ def tokens(view: SplitView, start: int, stop: int) -> Tokens:
         raise UsageError(f"The range has {stop - start:,} tokens. Ask for at most {MOST_TOKENS:,} at a time.")
     ids = _ids(view, start, stop)
     text = view.encoder.decode(ids)
-    return Tokens(split=view.split, format=view.format.name, start=start, stop=stop, text=text, ids=ids.tolist())
+    listed = _listed(view, start, stop)
+    return Tokens(
+        split=view.split, format=view.format.name, start=start, stop=stop, text=text, ids=ids.tolist(), documents=listed
+    )
+
+
+def packed_row(view: SplitView, number: int) -> Tokens:
+    if not view.layout.pack:
+        raise UsageError(f"{view.folder.url} was prepared without --pack, so it has no packed rows. Use --example.")
+    left = number
+    for shard in view.shards:
+        if left < shard.packed_rows:
+            entries = view.packed_entries(shard, left)
+            start = view.offset_of(shard.name, entries[0].position) or 0
+            return tokens(
+                view, start, start + (view.layout.pack if view.format.pads else sum(e.tokens for e in entries))
+            )
+        left -= shard.packed_rows
+    raise UsageError(
+        f"The {view.split} split has no packed row {number:,}. Choose one from 0 to {number - left - 1:,}."
+    )
 
 
 def trace(view: SplitView, offset: int, context: int) -> Trace:
@@ -142,6 +201,7 @@ def trace(view: SplitView, offset: int, context: int) -> Trace:
         shard=view.format.paths(run.shard, view.layout)[0],
         offset_in_shard=position - view.format.window(run.shard, view.layout).start,
         offset_in_example=position - view.positions_of(entry).start,
+        padding=position not in view.positions_of(entry),
         id=int(token[0]),
         token=view.encoder.decode(token),
         before=view.encoder.decode(before),

@@ -2,17 +2,17 @@
 
 A *position* is a token's place in its stream (see corpusio.formats.base). An *offset* is its place in what a trainer
 reads: the format's files of the whole split, sorted by name. The two differ where a split has several streams, where
-llmc has moved the markers, and where LitData skips a stream's tail.
+llmc has moved the markers, and where LitData skips a stream's tail. Padding counts only in a format that stores it.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from corpusio.errors import UsageError
 from corpusio.folders import index
@@ -40,9 +40,11 @@ class IndexEntry(Struct, frozen=True):
     truncated: bool
     hash: bytes
     tokens: int
+    packed_row: int | None = None  # within the shard
+    id: bytes | UnsetType | None = UNSET  # as JSON, if the index has that column
 
 
-_COLUMNS = [name for name in index.SCHEMA.names if name in IndexEntry.__struct_fields__]
+_COLUMNS = [*(name for name in index.SCHEMA.names if name in IndexEntry.__struct_fields__), "id"]
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,10 @@ class SplitView:
         served = [self.format.served(shard, self.layout) for shard in self.shards]
         *offsets, self.tokens = accumulate(map(len, served), initial=0)
         self._runs = [ServedRange(*run) for run in zip(self.shards, offsets, served, strict=True) if run[2]]
-        self.examples = sum(shard.examples for shard in self.shards)
+        self.examples, rows, self._before = 0, 0, {}  # the examples and packed rows before each shard
+        for shard in self.shards:
+            self._before[shard.name, shard.number] = self.examples, rows
+            self.examples, rows = self.examples + shard.examples, rows + shard.packed_rows
         self.markers_lead = any(self.format.window(shard, self.layout).start < 0 for shard in self.shards)
 
     def _sort_key(self, shard: Shard) -> tuple[str, int]:
@@ -94,34 +99,62 @@ class SplitView:
 
     def number_of(self, entry: IndexEntry) -> int:
         """The example's number in the split."""
-        return sum(shard.examples for shard in self.shards[: self.shards.index(entry.shard)]) + entry.number
+        return self._before[entry.shard.name, entry.shard.number][0] + entry.number
 
     def positions_of(self, entry: IndexEntry) -> range:
         """The example's tokens, with its document's marker where this format puts it."""
         start, stop = entry.position, entry.position + entry.tokens
         return range(start - (entry.chunk == 0), stop - entry.last) if self.markers_lead else range(start, stop)
 
+    def packed_row_of(self, entry: IndexEntry) -> int | None:
+        """The number of the example's packed row in the split."""
+        before = self._before[entry.shard.name, entry.shard.number][1]
+        return None if entry.packed_row is None else before + entry.packed_row
+
     def _batches(self, shard: Shard) -> Iterator[tuple[int, np.ndarray, pa.RecordBatch]]:
-        """The shard's index, with each batch's first example number, and the position after each example."""
-        number, position = 0, shard.start
-        for batch in self.folder.index(shard, _COLUMNS):
-            ends = position + np.cumsum(index.column(batch, "tokens"))
-            yield number, ends, batch
-            number, position = number + len(batch), int(ends[-1])
-        if (number, position) != (shard.examples, shard.start + shard.tokens):
+        """The shard's index, with each batch's first example number, and each example's first position."""
+        number, tokens, size = 0, 0, self.layout.pack
+        for batch in self.folder.index(shard, [*_COLUMNS, "position"] if size else _COLUMNS):
+            lengths = index.column(batch, "tokens")
+            starts = shard.start + tokens + np.cumsum(lengths) - lengths
+            if size:
+                padded = index.column(batch, "position")
+                batch = batch.append_column("packed_row", pa.array(padded // size - shard.packed_before))
+                batch, starts = batch.drop_columns("position"), padded if self.format.pads else starts
+            yield number, starts, batch
+            number, tokens = number + len(batch), tokens + int(lengths.sum())
+        if (number, tokens) != (shard.examples, shard.tokens):
             raise DamagedFile(index.path(shard), "it does not list the examples that the manifest counts")
 
     def entries(
-        self, shard: Shard, number: int = 0, position: int = -1, source: str | None = None
+        self, shard: Shard, number: int = 0, position: int = -1, source: str | None = None, packed_row: int = 0
     ) -> Iterator[IndexEntry]:
-        """The shard's examples from this number on, that end after this position, and are of this source."""
-        for first, ends, batch in self._batches(shard):
+        """The shard's examples from this number and packed row on, that end after this position, of this source."""
+        for first, starts, batch in self._batches(shard):
+            ends = starts + index.column(batch, "tokens")
             wanted = (np.arange(first, first + len(batch)) >= number) & (ends > position)
             if source is not None:
                 wanted &= index.column(batch, "source") == source
+            if packed_row:
+                wanted &= index.column(batch, "packed_row") >= packed_row
             for n in wanted.nonzero()[0].tolist():
                 (row,) = batch.slice(n, 1).to_pylist()
-                yield IndexEntry(shard, first + n, int(ends[n]) - row["tokens"], **row)
+                yield IndexEntry(shard, first + n, int(starts[n]), **row)
+
+    def packed_entries(self, shard: Shard, row: int) -> list[IndexEntry]:
+        """The examples of one of the shard's packed rows."""
+        return list(takewhile(lambda entry: entry.packed_row == row, self.entries(shard, packed_row=row)))
+
+    def entries_within(self, stream: str, positions: range) -> Iterator[IndexEntry]:
+        """The examples that have a token at one of these positions."""
+        for shard in self._streams[stream]:
+            extent = self.format.extent(shard, self.layout)
+            if extent.start <= positions.stop and positions.start < extent.stop:
+                for entry in self.entries(shard, position=positions.start):
+                    if (own := self.positions_of(entry)).start >= positions.stop:
+                        return
+                    if own and own.stop > positions.start:
+                        yield entry
 
     def entry_numbered(self, number: int) -> IndexEntry:
         for shard in self.shards:
@@ -131,14 +164,11 @@ class SplitView:
         raise IndexError(number)
 
     def entry_at(self, stream: str, position: int) -> IndexEntry:
-        """The example that a token belongs to. A marker that leads belongs to the document after it."""
-
-        def holding(position: int) -> IndexEntry:
-            shard = next(shard for shard in self._streams[stream] if position < shard.start + shard.tokens)
-            return next(self.entries(shard, position=position))
-
-        entry = holding(max(position, 0))
-        return holding(position + 1) if position >= self.positions_of(entry).stop else entry
+        """The example that a token belongs to: for a marker that leads, the next, and for padding, the last."""
+        if entry := next(self.entries_within(stream, range(position, position + 1)), None):
+            return entry
+        shard = next(shard for shard in self._streams[stream] if position in self.layout.extent(shard))
+        return self.packed_entries(shard, position // (self.layout.pack or 1) - shard.packed_before)[-1]
 
     def ids(self, stream: str, positions: range) -> np.ndarray:
         shards = self._streams[stream]

@@ -12,6 +12,7 @@ from corpusio.field_types import plain
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.sources.records import MAX_BATCH_ROWS, InputFile, Piece
 from pipelines.inputs import SliceRead, read
+from pipelines.ledger.rejoin import rejoined
 from transforms.documents import Documents
 from transforms.feeds import Feed
 from transforms.identity import identities
@@ -42,7 +43,8 @@ def read_documents(
         slices, lines, who, cut_from = map(np.concatenate, zip(*columns, strict=True))
         return Documents(first, texts, ids or None, slices, lines, who, cut_from, languages or None, fields or None)
 
-    for number, batch in read(feed.source, piece, reads, extra=keep):
+    batches = read(feed.source, piece, reads, extra=keep)
+    for number, batch in rejoined(batches, reads) if feed.own_validation else batches:
         lines = np.fromiter(compress(batch.lines, batch.texts), np.int64)
         places = np.arange(len(lines))
         if batch.gaps:  # a document that the filter took out keeps its position, so that no other's moves

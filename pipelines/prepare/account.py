@@ -93,6 +93,15 @@ def add_splits(
                 dropped=dict(sorted(dropped.items())),
                 units_cut=sum(each.units_cut.get(split, 0) for each in accounts),
             )
+            _warn_of_remainders(record.name, split, record.splits[split], plan.layout.unit)
+
+
+def _warn_of_remainders(source: str, split: str, record: SplitRecord, unit: str) -> None:
+    if record.units_cut > record.got:
+        logging.getLogger("tokenloom").warning(
+            f"--drop-remainder discarded {record.units_cut:,} {unit} of {source} and kept {record.got:,} for {split}. "
+            "For rows of one length that keep every token, use --pack in place of it and --max-length."
+        )
 
 
 def _warn_of_heavy_losses(source: str, rules: list[Rule], verdicts: Counter[str]) -> None:

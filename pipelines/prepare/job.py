@@ -25,8 +25,11 @@ from pipelines.prepare.kept_fields import settle_types
 from pipelines.prepare.listing import list_feeds
 from pipelines.prepare.plan import Plan, make_plan, resolve
 from pipelines.prepare.publish import claim, kept_split, make_manifest, publish
+from pipelines.prepare.shapes import first_shapes
+from pipelines.shards.content import Writing
 from pipelines.shards.output_folder import OutputFolder, check_apart
-from pipelines.shards.write import Writing, plan_shards, write_shards
+from pipelines.shards.pack import pack
+from pipelines.shards.write import plan_shards, write_shards
 
 
 def prepare(settings: PrepareSettings, execution: Execution) -> tuple[Manifest, TokenCounts]:
@@ -70,13 +73,19 @@ def _steps(
     sources = account.source_records(plan, inputs, encoded)
     check_not_empty(plan, encoded)
 
-    # Cut into shards, and write them. Validation's index owes nothing to what training read.
+    # Pack, cut into shards, and write them. Validation's index owes nothing to what training read.
     pieces = {"train": encoded.accounts, "validation": validation_pieces}
     origins = {split: account.origins(plan, inputs, encoded, pieces[split]) for split in plan.splits}  # type: ignore[arg-type]
     with_tokens, shuffled = plan.shaping.tokenizer is not None, not plan.settings.no_shuffle
     fields = settle_types(plan.settings.keep_fields, account.field_types(plan, encoded), kept)
-    writing = Writing(folder.url, plan.layout, encoded.folder, origins, with_tokens, shuffled, plan.tagged, fields)
-    tasks = plan_shards(runner, writing, encoded.spools, plan.units_per_shard, plan.describe_stream)
+    named, shapes = any(each.id_field for each in plan.settings.sources), first_shapes(runner, plan, encoded, fields)
+    writing = Writing(
+        folder.url, plan.layout, encoded.folder, origins, with_tokens, shuffled, plan.tagged, fields, named, shapes
+    )
+    spools = encoded.spools
+    if plan.layout.pack:
+        spools = pack(runner, encoded.folder, spools, plan.layout.pack, plan.settings.seed if shuffled else None)
+    tasks = plan_shards(runner, writing, spools, plan.units_per_shard, plan.describe_stream)
     evidence = find_evidence(runner, ledgers, sources, origins.get("train"), folder.url)
     claim(folder, plan, [task.item[0] for task in tasks], evidence.paths, kept)
     records = storage.join(work, scratch.step_key("shards", encoded.folder, stored(plan.settings), plan.layout))

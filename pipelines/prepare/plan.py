@@ -15,6 +15,7 @@ from corpusio.folders.manifest import InputRecord, Layout, TokenizerRecord
 from corpusio.formats import FORMATS, TEXT_FORMAT
 from corpusio.settings import PrepareSettings
 from pipelines.prepare.kept_fields import check_kept_fields
+from pipelines.prepare.packing import check_packing, packed_layout
 from pipelines.shards.write import check_shard
 from tokenizer.load import load_tokenizer
 from transforms.examples import Shaping
@@ -82,6 +83,7 @@ class Plan:
 
 def resolve(settings: PrepareSettings) -> PrepareSettings:
     """The settings with their defaults filled in, unless they cannot go together."""
+    check_packing(settings)
     unit = settings.unit or ("tokens" if settings.tokenizer else "words")
     formats = tuple(name for name in FORMATS if name in settings.format)
     with_ids = [name for name in formats if FORMATS[name].holds_ids]
@@ -122,6 +124,7 @@ def make_plan(settings: PrepareSettings, feeds: list[Feed]) -> Plan:
             allow_special=settings.allow_special,
             eos_token=settings.eos_token,
             engine=settings.engine,
+            pad_token=settings.pad_token or bool(settings.pack),
         )
     if not any(FORMATS[name].holds_ids for name in settings.format):
         markers = "none" if markers == "auto" else markers  # text has no place for one
@@ -141,11 +144,12 @@ def make_plan(settings: PrepareSettings, feeds: list[Feed]) -> Plan:
         layout = replace(
             layout, eos_id=tokenizer.eos_id, bos_id=tokenizer.bos_id, max_id=tokenizer.max_id, tokenizer=name
         )
+        layout = packed_layout(layout, settings.pack, tokenizer) if settings.pack else layout
     shaping = Shaping(
         unit=settings.unit,
         segmenter=Segmenter(settings.segmenter, settings.max_bytes_per_word),
         tokenizer=tokenizer,
-        max_length=settings.max_length,
+        max_length=settings.pack or settings.max_length,
         drop_remainder=settings.drop_remainder,
         prefix=layout.prefix,
         suffix=layout.suffix,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from corpusio import storage
@@ -35,7 +36,7 @@ def claim(
 ) -> None:
     """Take over every path that the job will write."""
     paths = [path for shard in shards for path in shard_paths(shard, plan.layout)] + [TOKEN_COUNTS, *others]
-    paths += filter(None, {FORMATS[name].sidecar_path(shard) for shard in shards for name in plan.layout.formats})
+    paths += {path for shard in shards for name in plan.layout.formats for path in FORMATS[name].sidecar_paths(shard)}
     if spec := plan.shaping.tokenizer:
         paths += [f"{TOKENIZER_FOLDER}/{name}" for name in tokenizer_files(spec)]
     unlisted = folder.unlisted(paths)
@@ -59,6 +60,7 @@ def make_manifest(
         tokenizer=plan.tokenizer_record,
         layout=plan.layout,
         splits=sorted([*plan.splits, *(kept.manifest.splits if kept else ())]),
+        padding_tokens=sum(shard.padding_tokens for shard in shards) if plan.layout.pack else UNSET,
         consulted=plan.consulted,
         decontamination=kept.manifest.decontamination if kept else {},
         evidence=kept.manifest.evidence if kept else [],

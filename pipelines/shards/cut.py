@@ -48,8 +48,12 @@ class Stream:
         )
         self.end = Point(self.rows[-1], self.units[-1], self.tokens[-1])
 
+    def spools_with(self, start: int, stop: int) -> range:
+        """The numbers of the spools that hold these rows."""
+        return range(max(bisect_left(self.rows, start + 1) - 1, 0), bisect_left(self.rows, stop))
+
     def parts(self, start: int, stop: int) -> Iterator[Part]:
-        for number in range(max(bisect_left(self.rows, start + 1) - 1, 0), bisect_left(self.rows, stop)):
+        for number in self.spools_with(start, stop):
             spool, first = self.spools[number], self.rows[number]
             low, high = max(start - first, 0), min(stop - first, spool.rows)
             yield Part(spool.path, low, high, spool.size * (high - low) // spool.rows)

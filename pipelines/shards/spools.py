@@ -92,13 +92,14 @@ class Part(NamedTuple):
     size: int
 
 
-def read_part(folder: str, part: Part, columns: list[str]) -> pa.Table:
+def read_part(folder: str, part: Part, columns: list[str] | None) -> pa.Table:
+    """None stands for every column."""
     url = storage.join(folder, part.path)
     if storage.is_local(url):
         table = pa.ipc.open_file(pa.memory_map(url)).read_all()
     else:
         with storage.open(url) as stream:
-            wanted = [pa.ipc.open_file(stream).schema.get_field_index(name) for name in columns]
+            wanted = [pa.ipc.open_file(stream).schema.get_field_index(name) for name in columns or ()]
             options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
             table = pa.ipc.open_file(stream, options=options).read_all()
-    return table.select(columns).slice(part.start, part.stop - part.start)
+    return table.select(columns or table.column_names).slice(part.start, part.stop - part.start)

@@ -36,8 +36,12 @@ def _check_totals(manifest: Manifest) -> list[str]:
     problems = []
     for (split, name), shards in manifest.streams().items():
         starts = np.cumsum([0, *(shard.tokens for shard in shards[:-1])]).tolist()
-        if [(s.number, s.of, s.start) for s in shards] != [(n, len(shards), at) for n, at in enumerate(starts)]:
+        before = np.cumsum([0, *(shard.packed_rows for shard in shards[:-1])]).tolist()
+        found = [(s.number, s.of, s.start, s.packed_before) for s in shards]
+        if found != [(n, len(shards), starts[n], before[n]) for n in range(len(shards))]:
             problems.append(f"the shards of {name} {split} do not follow on from one another")
+    if (manifest.padding_tokens or 0) != sum(shard.padding_tokens for shard in manifest.shards):
+        problems.append("its padding is not that of its shards")
     for source in manifest.sources:
         if manifest.layout is None:
             rows = sum(shard.examples for shard in manifest.shards if shard.name == source.name)
@@ -57,7 +61,10 @@ def _check_totals(manifest: Manifest) -> list[str]:
 
 def _check_sidecars(folder: PreparedFolder, damaged: set[str]) -> list[Fault]:
     faults, listed = [], {file.path for file in folder.manifest.files}
+    later = tuple(ending for format in folder.formats for ending in format.later_sidecars)
     for path, expected in folder.sidecars().items():
+        if path not in listed and path.endswith(later):
+            continue
         if path not in damaged and (path not in listed or storage.read(storage.join(folder.url, path)) != expected):
             faults.append(Fault(path, "it does not describe the shards"))
     try:

@@ -19,6 +19,7 @@ from corpusio.sources.records import InputFile, Piece, Slice
 from corpusio.sources.source import Source
 from pipelines.engine.stage import Task
 from pipelines.results import Fault
+from pipelines.verify.packing import PackingCheck, unpadded
 from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
 from transforms.count import count_text, offsets
@@ -73,7 +74,11 @@ class _ShardCheck:
         self.segmenter = Segmenter(folder.settings.segmenter, folder.settings.max_bytes_per_word)
         self.faults: dict[str, Fault] = {}  # the first of each file
         self.onward, self.position = folder.onward(shard), shard.start
-        self.readers = {format: IdReader(folder, format, self.onward, shard.start) for format in folder.id_formats}
+        self.readers = {
+            format: IdReader(folder, format, self.onward, format.extent(shard, self.layout).start)
+            for format in folder.id_formats
+        }
+        self.packing = PackingCheck(shard, self.layout) if self.layout.pack else None
         self.text_path = folder.text_path(shard)
         self.rows = folder.rows(shard) if folder.has_text else None
 
@@ -97,7 +102,7 @@ class _ShardCheck:
             self._add_counts(counts, columns)
             if shard.split == "train" and contains(self.evidence.validation, columns["hash"]).any():
                 self.fault(index.path(shard), "a document of this training shard is also in validation")
-            ids = self._check_ids(columns)
+            ids = self._check_ids(columns, self.packing.real_tokens(columns) if self.packing else None)
             if self.rows is not None:
                 with self.noting(self.text_path):
                     self._check_rows(list(islice(self.rows, len(batch))), columns, ids)
@@ -108,12 +113,19 @@ class _ShardCheck:
 
         all_lengths, total = np.concatenate(lengths), sum(counts.values(), Counts())
         found = (counts, len(all_lengths), total.tokens or 0, getattr(total, self.layout.unit) or 0)
-        if found != (shard.counts, shard.examples, shard.tokens, shard.units):
+        if found != (shard.counts, shard.examples, shard.tokens, shard.units) or (
+            self.packing and not self.packing.fits_manifest()
+        ):
             self.fault(MANIFEST, f"its counts are not those of {index.path(shard)}")
         for format in self.folder.formats:
             for path in format.paths(shard, self.layout)[:1]:
                 with self.noting(path):
-                    format.check_lengths(self.folder.url, shard, self.layout, all_lengths)
+                    if self.packing is None:
+                        format.check_lengths(self.folder.url, shard, self.layout, all_lengths)
+                        continue
+                    format.check_packing(self.folder.url, shard, self.layout, all_lengths, self.packing.opens)
+                    if format.holds_ids and format.pads:
+                        self.packing.check_end(self.readers[format])
 
     def _add_counts(self, counts: dict[str, Counts], columns: dict[str, np.ndarray]) -> None:
         names = ["bytes", "chars", "words", *(["tokens"] if self.folder.manifest.tokenizer else [])]
@@ -125,17 +137,22 @@ class _ShardCheck:
     def _holder(self, format: Format, wrong: np.ndarray) -> str:
         """The file with the first of some wrong ids, which a format may keep in a later shard than their example."""
         position = self.position + int(wrong.argmax())
-        shard = next((s for s in self.onward if position in format.window(s, self.layout)), self.shard)
+        onward = [] if self.packing else self.onward
+        shard = next((s for s in onward if position in format.window(s, self.layout)), self.shard)
         return format.paths(shard, self.layout)[0]
 
-    def _check_ids(self, columns: dict[str, np.ndarray]) -> tuple[Format, np.ndarray] | None:
-        """The first format whose ids for these examples are sound, and those ids."""
+    def _check_ids(self, columns: dict[str, np.ndarray], real: np.ndarray | None) -> tuple[Format, np.ndarray] | None:
+        """The first format whose ids for these examples are sound, and those ids. `real` tells them from padding."""
         bounds, agreed = offsets(columns["tokens"]), None
         markers = [(bounds[:-1][columns["chunk"] == 0], marker) for marker in self.layout.prefix]
         markers += [(bounds[1:][columns["last"]] - 1, marker) for marker in self.layout.suffix]
         for format, reader in self.readers.items():
             with self.noting(reader):
-                ids = reader.take(int(bounds[-1]))
+                ids = (
+                    unpadded(reader, real, self.layout)
+                    if real is not None and format.pads
+                    else reader.take(int(bounds[-1]))
+                )
                 if len(ids) < bounds[-1]:
                     raise DamagedFile(reader.path, "it ends before the examples that the index lists")
                 if (wrong := ids > self.layout.max_id).any():

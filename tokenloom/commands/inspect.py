@@ -2,6 +2,7 @@ import logging
 from typing import TYPE_CHECKING
 
 import click
+from msgspec import UNSET
 
 from corpusio import storage
 from corpusio.errors import UsageError
@@ -14,17 +15,25 @@ from tokenloom.values import convert
 
 if TYPE_CHECKING:
     from corpusio.folders.prepared import PreparedFolder
-    from pipelines.inspect.lookup import Example, Origin, Trace
+    from pipelines.inspect.lookup import DocumentId, Example, Origin, Tokens, Trace
     from pipelines.inspect.summary import Summary
 
-_SHAPES = {"--example": "SPLIT:N", "--tokens": "SPLIT:START:STOP", "--trace": "SPLIT:OFFSET"}
+_SHAPES = {"--example": "SPLIT:N", "--tokens": "SPLIT:START:STOP", "--trace": "SPLIT:OFFSET", "--packed-row": "SPLIT:N"}
 
 
 @click.command()
 @click.argument("dir")
 @click.option("--example", metavar=_SHAPES["--example"], help="Decode an example. The first is 0.")
-@click.option("--tokens", metavar=_SHAPES["--tokens"], help="Decode the tokens from START up to, not including, STOP.")
+@click.option(
+    "--tokens",
+    metavar=_SHAPES["--tokens"],
+    help="Decode the tokens from START up to, not including, STOP, and list their documents on stderr.",
+)
 @click.option("--trace", metavar=_SHAPES["--trace"], help="Name the source, file and row that a token came from.")
+@click.option(
+    "--packed-row", metavar=_SHAPES["--packed-row"], help="Like --tokens, for a row of --pack. The first is 0."
+)
+@click.option("--hashes", is_flag=True, help="Print only the documents' hashes, as --exclude reads them.")
 @click.option(
     "--format",
     type=click.Choice(list(FORMATS)),
@@ -39,18 +48,22 @@ _SHAPES = {"--example": "SPLIT:N", "--tokens": "SPLIT:START:STOP", "--trace": "S
     help="Tokens that --trace shows on each side. Default: 32.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def inspect(dir: str, format: FormatName | None, context: int, as_json: bool, **lookups: str | None) -> None:
+def inspect(
+    dir: str, format: FormatName | None, context: int, hashes: bool, as_json: bool, **lookups: str | None
+) -> None:
     """Summarise DIR, decode part of it, or trace a token to its row.
 
     Offsets start at 0 and run through a split's shards in the order of their sorted names.
     """
     from pipelines.inspect.summary import summarise
 
-    asked = {f"--{name}": value for name, value in lookups.items() if value is not None}
+    asked = {f"--{name}".replace("_", "-"): value for name, value in lookups.items() if value is not None}
     if len(asked) > 1:
         raise UsageError(f"{' and '.join(asked)} are separate questions. Give one at a time.")
     if format and not asked:
         raise UsageError("--format says whose offsets are meant. Add --example, --tokens or --trace.")
+    if hashes and (as_json or not asked):
+        raise UsageError("--hashes prints the documents of --tokens, --example or --trace. Give one, and no --json.")
     places = {flag: _parse(flag, value) for flag, value in asked.items()}
     summary, folder = summarise(storage.absolute(dir))
     if not places:
@@ -64,13 +77,24 @@ def inspect(dir: str, format: FormatName | None, context: int, as_json: bool, **
     from pipelines.inspect.view import SplitView
 
     view = SplitView(folder, split, format)
+    found: Example | Trace | Tokens
     if flag == "--example":
-        (print_json if as_json else _print_example)(lookup.example(view, *numbers))
+        found = lookup.example(view, *numbers)
     elif flag == "--trace":
-        (print_json if as_json else _print_trace)(lookup.trace(view, numbers[0], context))
+        found = lookup.trace(view, numbers[0], context)
     else:
-        found = lookup.tokens(view, *numbers)
-        print_json(found) if as_json else say(found.text)
+        found = lookup.tokens(view, *numbers) if flag == "--tokens" else lookup.packed_row(view, *numbers)
+    if as_json:
+        print_json(found)
+    elif hashes:
+        for hash in dict.fromkeys(
+            each.hash for each in (found.documents if isinstance(found, lookup.Tokens) else [found])
+        ):
+            say(hash)
+    elif isinstance(found, lookup.Tokens):
+        _print_tokens(found)
+    else:
+        _print_trace(found) if isinstance(found, lookup.Trace) else _print_example(found)
 
 
 def _parse(flag: str, value: str) -> tuple[str, list[int]]:
@@ -114,19 +138,34 @@ def _print_summary(summary: "Summary", folder: "PreparedFolder | None") -> None:
         say(f"Tokenizer: {counts.tokenizer.name}, on {counts.tokenizer.engine}.")
 
 
+def _describe_id(id: "DocumentId") -> str:
+    return "unknown" if id is UNSET else "-" if id is None else str(id)
+
+
+def _print_tokens(tokens: "Tokens") -> None:
+    """Programs read the text from stdout, so the list goes to stderr."""
+    say(tokens.text)
+    rows = [
+        [f"{each.start}:{each.stop}", each.source, each.file, each.input_row.number, _describe_id(each.id), each.hash]
+        for each in tokens.documents
+    ]
+    print_table(["offsets", "source", "file", "row", "id", "hash"], rows, err=True)
+
+
 def _print_origin(origin: "Origin", more: dict[str, str]) -> None:
-    row = str(origin.row)
-    if origin.from_byte:
-        row += f", counting from byte {origin.from_byte}: the file is out of reach or has changed since"
+    gone = ": the file is out of reach or has changed since" if origin.from_byte else ""
     fields = {
         "source": origin.source,
         "file": origin.file,
-        "row": row,
+        "row": origin.input_row.number + gone,
+        "id": _describe_id(origin.document_id),
         "hash": origin.hash,
         "epoch": str(origin.epoch),
         "chunk": f"{origin.chunk}{', of a document that was cut short' * origin.truncated}",
         "example": f"{origin.split}:{origin.example}",
     }
+    if origin.packed_row is not None:
+        fields["example"] += f", in packed row {origin.packed_row}"
     for label, value in (fields | more).items():
         say(f"{label:8} {value}")
     say()
@@ -141,8 +180,9 @@ def _print_example(example: "Example") -> None:
 
 
 def _print_trace(trace: "Trace") -> None:
+    place = "padding after the example" if trace.padding else f"at offset {trace.offset_in_example} of the example"
     more = {
-        "token": f"{trace.token!r}, id {trace.id}, at offset {trace.offset_in_example} of the example",
+        "token": f"{trace.token!r}, id {trace.id}, {place}",
         "shard": f"{trace.shard}, at offset {trace.offset_in_shard}",
     }
     _print_origin(trace, more)

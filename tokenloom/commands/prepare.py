@@ -12,6 +12,7 @@ from tokenloom.api import PREPARE
 from tokenloom.flags import input_command
 from tokenloom.printing import (
     describe_epochs,
+    describe_packing,
     describe_rows,
     print_counts,
     print_json,
@@ -67,6 +68,9 @@ def print_prepared(folder: "PreparedFolder", counts: TokenCounts) -> None:
             notes += [f"documents left out: {left_out}"] if left_out else []
             if notes:
                 say(f"{source.name} {split}: {'; '.join(notes)}.")
+    for split, own in counts.splits.items():
+        if own.packed_rows:
+            say(f"Packed {split}: {describe_packing(own, folder.layout.pack or 0)}.")
     if manifest.decontamination:
         say()
         sets = [[name, *astuple(each)] for name, each in manifest.decontamination.items()]

@@ -7,7 +7,8 @@ from corpusio.folders.counts import TokenCounts
 from corpusio.folders.evidence import Pair, Place, read_pairs
 from corpusio.folders.manifest import Manifest, SourceRecord
 from corpusio.folders.prepared import PreparedFolder
-from pipelines.inspect.lookup import input_of
+from pipelines.inspect.lookup import row_of
+from pipelines.inspect.places import input_row
 from pipelines.inspect.sampling import document_lengths, first_examples, spread
 from pipelines.inspect.view import SplitView
 from tokenloom.printing import describe_epochs, size
@@ -44,6 +45,8 @@ def prepared_page(folder: PreparedFolder, shown_as: str, counts: TokenCounts) ->
             "markers": manifest.tokenizer and layout.markers,
             "unit": layout.unit,
             "max length": folder.settings.max_length,
+            "packed row": layout.pack,
+            "pad id": layout.pad_id,
             "block size": layout.block_size,
             "seed": folder.settings.seed,
             "on disk": size(sum(file.size for file in manifest.all_files())),
@@ -60,16 +63,26 @@ def prepared_page(folder: PreparedFolder, shown_as: str, counts: TokenCounts) ->
         charts=[*_lengths(view, colours), _balance(view, colours)],
         tables=page.ratio_tables(unmarked, languages, "Markers are left out." if markers else "")
         + page.language_tables(manifest.shards)
+        + _packing(counts, layout.pack)
         + _sets(manifest),
         rows=counts.rows,
         dropped=_dropped(folder, layout.unit),
         rejected=counts.rejected_rows,
         samples=_samples(view, [name for name, own in counts.splits[split].sources.items() if own.documents]),
-        pairs=list(map(_pair, read_pairs(url, manifest))),
+        pairs=[_pair(pair, manifest) for pair in read_pairs(url, manifest)],
         cautions=folder.cautions(),
         snippets=[Snippet(each.name, each.readers, each.snippet(local, split, layout)) for each in folder.formats],
         snippets_note=f"{copy_first}Each opens the {split} split.",
     )
+
+
+def _packing(counts: TokenCounts, size: int | None) -> list[Table]:
+    rows: list[list[str | int | float | None]] = [
+        [split, own.packed_rows, own.totals.tokens, own.padding_tokens, own.cut_documents]
+        for split, own in counts.splits.items()
+    ]
+    header = ["Split", "Packed rows", "Tokens", "Padding", "Documents cut"]
+    return [Table("Packing", header, rows, f"Only a document of more than {size:,} tokens is cut.")] if size else []
 
 
 def _sets(manifest: Manifest) -> list[Table]:
@@ -78,12 +91,12 @@ def _sets(manifest: Manifest) -> list[Table]:
     return [Table("Decontamination", header, rows)] if rows else []
 
 
-def _pair(pair: Pair) -> tuple[str, Preview, Preview]:
+def _pair(pair: Pair, manifest: Manifest) -> tuple[str, Preview, Preview]:
     def sample(place: Place, text: str) -> Preview:
-        row = f"row {place.row}{f' after byte {place.from_byte}' if place.from_byte else ''}"
-        return Preview(
-            place.source or place.set or "", place.item or f"{(place.file or '').rpartition('/')[2]}, {row}", text
-        )
+        if place.item:
+            return Preview(place.set or "", place.item, text)
+        record = next(each for source in manifest.sources for each in source.inputs if each.url == place.file)
+        return Preview(place.source or "", input_row(record, place.row or 0, place.from_byte).name, text)
 
     removal = pair.removal
     return describe(removal.reason), sample(removal.document, pair.text), sample(removal.matched, pair.matched_text)
@@ -149,7 +162,5 @@ def _samples(view: SplitView, sources: list[str]) -> list[Preview]:
     samples = []
     for source in sources[: page.MOST_SAMPLED_SOURCES]:
         for entry, text in first_examples(view, source, page.samples_each(len(sources))):
-            file = input_of(view, entry).url.rpartition("/")[2]
-            row = f"row {entry.row}{f' after byte {entry.from_byte}' if entry.from_byte else ''}"
-            samples.append(Preview(source, f"{view.split}:{view.number_of(entry)} · {file}, {row}", text))
+            samples.append(Preview(source, f"{view.split}:{view.number_of(entry)} · {row_of(view, entry).name}", text))
     return samples

@@ -1,0 +1,140 @@
+"""MosaicML's MDS: a count, byte offsets, a JSON config, then a sample per sequence; and an index.json per split."""
+
+import json
+import struct
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from corpusio import storage
+from corpusio.errors import UsageError
+from corpusio.folders.manifest import Layout, Shard
+from corpusio.folders.prepared import PreparedFolder
+from corpusio.formats.base import Content, DamagedFile, Format, expect_start, running_totals, write_blocks
+from corpusio.storage import Written
+
+_ENCODINGS = {"<u2": "ndarray:uint16", "<u4": "ndarray:int32"}  # every id fits int32, which has the same bytes
+# Before a sample's ids: its size, a byte that says how wide its length is, and that length.
+_HEADS = [struct.Struct(f"<IB{code}") for code in "BHI"]
+_HEAD_BYTES = np.array([head.size for head in _HEADS])
+_LEAST_LENGTHS = np.array([1 << 8, 1 << 16])  # of the second and third kind of head
+_BLOCK_BYTES = 1 << 20
+
+
+def _config(layout: Layout) -> dict[str, object]:
+    return {
+        "column_encodings": [_ENCODINGS[layout.dtype]],
+        "column_names": ["tokens"],
+        "column_sizes": [None],
+        "compression": None,
+        "format": "mds",
+        "hashes": [],
+        "size_limit": None,
+        "version": 2,
+    }
+
+
+def _header(lengths: np.ndarray, layout: Layout) -> Iterator[bytes | np.ndarray]:
+    config = json.dumps(_config(layout), sort_keys=True).encode()
+    first = 4 * (len(lengths) + 2) + len(config)
+    sizes = _HEAD_BYTES[_LEAST_LENGTHS.searchsorted(lengths, "right")] + lengths * np.int64(layout.id_bytes)
+    yield np.array([len(lengths), first], "<u4")
+    yield from running_totals(sizes, "<u4", start=first)
+    yield config
+
+
+def _head(length: int, width: int) -> bytes:
+    kind = (length >= 1 << 8) + (length >= 1 << 16)
+    return _HEADS[kind].pack(_HEADS[kind].size - 4 + length * width, 4 + kind, length)
+
+
+def _samples(blocks: Iterable[np.ndarray], lengths: np.ndarray) -> Iterator[bytes]:
+    left = iter(lengths)
+    for ids in blocks:
+        parts, at = list[bytes | memoryview](), 0
+        while at < len(ids):
+            length = int(next(left))
+            parts += _head(length, ids.itemsize), ids.data[at : at + length]
+            at += length
+        yield b"".join(parts)
+
+
+class Mds(Format):
+    name = "mds"
+    readers = "mosaicml-streaming, llm-foundry"
+
+    def check(self, layout: Layout, examples: int, tokens: int) -> str | None:
+        too_large = 1024 + (4 + _HEADS[-1].size) * examples + tokens * layout.id_bytes >= 2**32
+        return "an MDS shard's offsets end at 4 GiB" if too_large else None
+
+    def paths(self, shard: Shard, layout: Layout) -> list[str]:
+        return [f"mds/{shard.split}/shard.{shard.spelled(shard.split_number)}.mds"]
+
+    def write(self, folder: str, shard: Shard, layout: Layout, content: Content) -> list[Written]:
+        (path,), lengths = self.paths(shard, layout), content.lengths()
+        if not lengths.all():
+            raise UsageError(f"{path}: an example has no token, which MDS cannot hold. Use --unit tokens.")
+        samples = _samples(content.ids(self.window(shard, layout)), lengths)
+        return [write_blocks(folder, path, _header(lengths, layout), samples)]
+
+    def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
+        (path,), count, width = self.paths(shard, layout), shard.sequences, layout.id_bytes
+        damaged = DamagedFile(path, "its samples do not match the manifest")
+        with storage.open(storage.join(folder, path)) as stream:
+            if len(table := stream.read(4 * (count + 2))) < 4 * (count + 2):
+                raise damaged
+            bounds = np.frombuffer(table, "<u4")[1:].astype(np.int64)
+            sizes = np.diff(bounds)
+            heads = _HEAD_BYTES[(_HEAD_BYTES[1:] + width * _LEAST_LENGTHS).searchsorted(sizes, "right")]
+            lengths, odd = np.divmod(sizes - heads, width)
+            whole = bounds[-1] == stream.seek(0, 2) and lengths.sum() == len(self.window(shard, layout))
+            if not whole or odd.any() or lengths.min() < 1:
+                raise damaged
+            first = int(np.cumsum(lengths).searchsorted(skip, "right"))
+            skip -= int(lengths[:first].sum())
+            stream.seek(int(bounds[first]))
+            cuts = first + np.unique(bounds[first:-1] // _BLOCK_BYTES, return_index=True)[1]
+            for low, high in pairwise([*cuts.tolist(), count]):
+                data, parts, at = stream.read(int(bounds[high] - bounds[low])), [], 0
+                for length in lengths[low:high].tolist():
+                    if not data.startswith(head := _head(length, width), at):
+                        raise damaged
+                    at += len(head) + length * width
+                    parts.append(data[at - length * width : at])
+                yield np.frombuffer(b"".join(parts), layout.dtype)[skip:]
+                skip = 0
+
+    def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
+        expect_start(folder, self.paths(shard, layout)[0], _header(lengths, layout), "header")
+
+    def sidecar_paths(self, shard: Shard) -> list[str]:
+        return [f"mds/{shard.split}/index.json"]
+
+    def sidecar(self, folder: PreparedFolder, shards: list[Shard], path: str) -> bytes:
+        entries = [
+            _config(folder.layout)
+            | {
+                "samples": shard.sequences,
+                "raw_data": {"basename": file.path.rpartition("/")[2], "bytes": file.size, "hashes": {}},
+                "zip_data": None,
+            }
+            for shard in shards
+            for file in shard.files
+            if file.path.startswith("mds/")
+        ]
+        return json.dumps({"version": 2, "shards": entries}, sort_keys=True).encode()
+
+    def snippet(self, folder: str, split: str, layout: Layout) -> str:
+        return (
+            "from streaming import StreamingDataset\n\n"
+            f"dataset = StreamingDataset(local={f'{folder}/mds/{split}'!r}, batch_size=8)"
+        )
+
+    def cautions(self, layout: Layout, shards: list[Shard]) -> list[str]:
+        if layout.pack:
+            return []
+        return ["llm-foundry silently cuts each MDS sample to its sequence length. Prepare with --pack for it."]
+
+
+FORMAT = Mds()
