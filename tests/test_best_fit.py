@@ -33,7 +33,7 @@ def test_rows_are_as_full_as_those_of_plain_best_fit(case):
     ("size", "draw", "windows"),
     [
         pytest.param(2048, lambda chance, n: chance.lognormal(5.5, 1.2, n), None, id="like the web"),
-        pytest.param(2048, lambda chance, n: chance.uniform(1, 2048, n), 1, id="even"),
+        pytest.param(2048, lambda chance, n: chance.uniform(1, 2048, n), None, id="even"),
         pytest.param(8192, lambda chance, n: chance.uniform(5, 60, n), 1, id="few rows"),
         pytest.param(2048, lambda chance, n: np.full(n, 1200), 6, id="one size"),
     ],

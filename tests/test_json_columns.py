@@ -1,13 +1,12 @@
 """`datasets` opens our JSON lines, though it infers their columns from the first block alone."""
 
-import gzip
 import json
 
 import pytest
 
 import tokenloom
 from corpusio.json_columns import FIRST_BLOCK_BYTES, mended, shape_of_lines
-from tests.helpers import rows_of, sentences, write_jsonl
+from tests.helpers import read_rows, rows_of, sentences, write_jsonl
 from tests.jobs.support import recipe
 
 BLOCK = 300
@@ -45,7 +44,7 @@ def test_the_block_is_that_of_datasets():
 def test_an_export_opens_and_only_its_first_row_changes(load, tmp_path, early, late, first):
     rows = [{"text": text} | (early if n < 30 else late) for n, text in enumerate(sentences(40, longest=3))]
     tokenloom.export(write_jsonl(tmp_path / "in.jsonl", rows), tmp_path / "out", num_shards=2, workers=1)
-    written = [json.loads(line) for path in sorted(tmp_path.glob("out/*.gz")) for line in gzip.open(path)]
+    written = read_rows(tmp_path, "out/*.gz")
     assert json.dumps(written) == json.dumps([rows[0] | first, *rows[1:]])
     assert load(f"{tmp_path}/out/*.jsonl.gz")["train"][-1]["x"] == late.get("x")
     assert tokenloom.verify(tmp_path / "out").ok

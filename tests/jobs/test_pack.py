@@ -89,19 +89,21 @@ def test_every_token_is_kept_and_only_long_documents_are_cut(packed, bpe):
 
 @pytest.mark.parametrize("no_shuffle", [False, True])
 def test_rows_owe_nothing_to_spools_buckets_or_shards(tmp_path, bpe, small_windows, monkeypatch, no_shuffle):
-    options = {"format": "parquet,llmc", "no_shuffle": no_shuffle, "train_units": 4000, "max_epochs": 3}
+    options = {"format": "parquet,llmc", "no_shuffle": no_shuffle, "train_units": 4000, "max_epochs": 3, "units_per_shard": 600}
     first = prepare(tmp_path, bpe, "first", **options)
     assert len({tuple(shard["windows"]) for shard in manifest_of(first)["shards"]}) > 5
     assert sum(len(row["input_ids"]) for row in packed_rows(first)) == 4000
-    assert packed_rows(prepare(tmp_path, bpe, "whole", **options, units_per_shard=10**6)) == packed_rows(first)
+    assert packed_rows(prepare(tmp_path, bpe, "whole", **options | {"units_per_shard": 10**6})) == packed_rows(first)
     monkeypatch.setattr("pipelines.engine.exchange.count_buckets", lambda size: 7)
     monkeypatch.setattr("pipelines.shards.spools.SPOOL_BYTES", 1)
     assert shard_bytes(prepare(tmp_path, bpe, "split", **options)) == shard_bytes(first)
     assert tokenloom.verify(first).faults == []
 
 
-def test_scratch_in_a_bucket_gives_the_same_bytes(packed, bpe, gcs):
-    assert shard_bytes(prepare(packed.parent, bpe, "remote", work_dir=f"{gcs}/work")) == shard_bytes(packed)
+def test_scratch_in_a_bucket_gives_the_same_bytes(tmp_path, bpe, gcs):
+    options = {"format": "jsonl,parquet,llmc", "units_per_shard": 1500, "validation_path": ()}
+    remote = prepare(tmp_path, bpe, "remote", work_dir=f"{gcs}/work", **options)
+    assert shard_bytes(remote) == shard_bytes(prepare(tmp_path, bpe, **options))
 
 
 @pytest.mark.parametrize("format", ["parquet", "jsonl,mds"])
