@@ -49,11 +49,11 @@ def main(files: int = 100_000, megabytes: int = 600) -> None:
     print("| Step | Time | Peak so far |\n|-|-|-|")
     with step(f"list {files:,} files and cut them into pieces"):
         with mock.patch.object(gcs, "stat", return_value=None), mock.patch.object(gcs, "walk", return_value=listing):
-            feeds, inputs = list_feeds(settings, ())
+            feeds, inputs = list_feeds(settings, [], ())
         check_apart("gs://out", inputs)
     plan, pieces = make_plan(settings, feeds), inputs[0].pieces
     with step(f"order {len(pieces):,} pieces, and pack them for the workers"):
-        (sample,) = open_ledgers(mock.Mock(), settings, feeds, inputs, plan.shaping, "gs://out/work", None).samples
+        (sample,) = open_ledgers(mock.Mock(), settings, feeds, inputs, plan.shaping, "gs://out/work", [], None).samples
         sample.aim(None, [], count_all=True)
         pickle.dumps(sample.pieces)
     with step("account for every piece"):

@@ -34,6 +34,9 @@ class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
     max_epochs: Annotated[float, option("How often a source may repeat to meet its budget.", least=1e-9, most=1000)] = (
         1.0
     )
+    epochs: Annotated[int | None, option("Take all of a source so many times, with no budget.", least=1, most=1000)] = (
+        None
+    )
 
 
 class Reading(Struct, frozen=True, kw_only=True):
@@ -104,6 +107,17 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
     no_shuffle: Annotated[bool, option("Keep documents in input order.")] = False
     no_mix: Annotated[bool, option("Write a set of training shards per source.")] = False
     dedup: Annotated[bool, option("Drop exact duplicates, across sources.")] = False
+    after: Annotated[
+        str | None,
+        option(
+            "Continue this prepared folder: repeat nothing early, and keep its validation.",
+            kind="location",
+            metavar="DIR",
+        ),
+    ] = None
+    seen: Annotated[
+        int | None, option("Only the first N training tokens of --after were trained on.", kind="quantity")
+    ] = None
     near_dedup: Annotated[bool, option("Drop near-duplicates and exact ones, across sources.")] = False
     exclude: Annotated[
         str | None, option("Leave out the documents whose ids or hashes this lists.", kind="location", metavar="FILE")

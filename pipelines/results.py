@@ -1,6 +1,6 @@
 """What jobs return, besides corpusio.folders.counts.TokenCounts. These are public, and `--json` prints them."""
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from corpusio.folders.manifest import RejectedRow, Rows
 
@@ -21,6 +21,7 @@ class SourceForecast(Struct, frozen=True, kw_only=True):
     validation: int | None
     epochs: float
     short: bool
+    left: int | UnsetType = UNSET  # under --after: the units that the earlier folders neither used nor held out
 
 
 class Forecast(Struct, frozen=True):
@@ -43,6 +44,7 @@ class Verification(Struct, frozen=True):
     shards: int
     examples: int
     faults: list[Fault]
+    unreached: list[str] = []  # folders that it continues, and that could not be compared with it
 
 
 class AuditedSet(Struct, frozen=True):

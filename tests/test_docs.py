@@ -24,7 +24,9 @@ def demo(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/cleaning.md", "docs/python.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/commands.md", "docs/cleaning.md", "docs/phases.md", "docs/python.md"]
+)
 def test_examples_that_need_no_account(demo, tmp_path, page):
     folder = shutil.copytree(demo, tmp_path / "demo")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

@@ -100,6 +100,12 @@ def spec_of_folder(folder: "PreparedFolder", engine: Engine | None = None) -> To
     return spec_from_bytes(name, data, allow_special=settings.allow_special, engine=engine or settings.engine)
 
 
+def decoder_of(folder: "PreparedFolder") -> Callable[[Any], str]:
+    """It loads the folder's tokenizer only when called, since a folder of text may have none."""
+    encoder = functools.cache(lambda: get_encoder(spec_of_folder(folder)))
+    return lambda ids: encoder().decode(ids)
+
+
 def tokenizer_files(spec: TokenizerSpec) -> dict[str, bytes]:
     """A folder that `load_tokenizer` and transformers open offline, with the spec's markers."""
     markers = {"bos_token": spec.bos_token, "eos_token": spec.eos_token}

@@ -1,11 +1,15 @@
 """What a prepare job reads, and how much it asks of each."""
 
+import logging
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from msgspec.structs import replace
 
 from corpusio.errors import UsageError
+from corpusio.folders.chain import Phase
 from corpusio.settings import MixSource, PrepareSettings
 
 
@@ -22,9 +26,15 @@ class Feed:
     def own_validation(self) -> bool:
         return bool(self.source.validation_path or self.source.validation_split)
 
-    def allowed(self, available: int) -> int:
-        """The most that it may give to training."""
-        return int(available * Fraction(str(self.source.max_epochs)))
+    @property
+    def most_epochs(self) -> int:
+        """How often any one text may be trained on, over the whole chain."""
+        return self.source.epochs or math.ceil(self.source.max_epochs)
+
+    def allowed(self, by_use: Sequence[int]) -> int:
+        """The most that it may give to training, if `by_use[n]` of its units were trained on n times before."""
+        spent = sum(min(used, self.most_epochs) * units for used, units in enumerate(by_use))
+        return max(0, int(sum(by_use) * Fraction(str(self.source.epochs or self.source.max_epochs))) - spent)
 
 
 def share_out(total: int, weights: list[float]) -> list[int]:
@@ -61,7 +71,9 @@ def training_budgets(settings: PrepareSettings) -> list[int | None]:
     return budgets
 
 
-def make_feeds(settings: PrepareSettings) -> list[Feed]:
+def make_feeds(settings: PrepareSettings, chain: list[Phase]) -> list[Feed]:
+    """A source that has validation in the chain gets no new one."""
+    has_validation = {name for phase in chain for shard in phase.folder.shards("validation") for name in shard.counts}
     feeds = []
     for number, (source, budget) in enumerate(zip(settings.sources, training_budgets(settings), strict=True)):
         if source.validation_path and source.validation_split:
@@ -70,15 +82,28 @@ def make_feeds(settings: PrepareSettings) -> list[Feed]:
             raise UsageError(
                 f"max_epochs lets {source.name} repeat to meet a budget, but it has none. Set train_units."
             )
+        if source.epochs and budget is not None:
+            raise UsageError(
+                f"epochs takes all of {source.name}, so it can have no budget. To repeat it within one, use "
+                "max_epochs. To give the other sources budgets, set train_units in each, with no total."
+            )
         own = None
         if source.validation_path:
             own = replace(source, path=source.validation_path, dataset=None, config=None, split=None, revision=None)
         elif source.validation_split:
             own = replace(source, split=source.validation_split)
-        held_out = 0 if own else source.validation_units or 0
+        wanted = 0 if source.name in has_validation else source.validation_units
+        if source.name in has_validation and (own or source.validation_units):
+            logging.getLogger("tokenloom").info(
+                "%s keeps the validation that it has in an earlier folder.", source.name
+            )
+        held_out = 0 if own else wanted or 0
         feeds.append(Feed(replace(source, validation_path=(), validation_split=None), number, budget, held_out))
         if own:
-            feeds.append(Feed(replace(own, limit=None), number, 0, source.validation_units))
+            feeds.append(Feed(replace(own, limit=None), number, 0, wanted))
     if settings.only == "validation" and all(feed.validation == 0 for feed in feeds):
-        raise UsageError("--only validation has nothing to write. Set --validation-units.")
+        raise UsageError(
+            "--only validation has nothing to write. "
+            + ("The earlier folders have it." if has_validation else "Set --validation-units.")
+        )
     return feeds

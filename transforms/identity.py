@@ -7,7 +7,7 @@ An identity rests on how a source is cut into slices, so the sizes in corpusio.s
 import numpy as np
 
 from corpusio.sources.records import Slice
-from transforms.hashing import hash_numbers, mixed, salt
+from transforms.hashing import grouped, hash_numbers, mixed, salt
 
 
 def identities(source: str, own_validation: bool, part: Slice, positions: np.ndarray) -> np.ndarray:
@@ -20,9 +20,15 @@ def ranks(identities: np.ndarray, seed: int) -> np.ndarray:
     return mixed(identities, salt(seed, "select"))
 
 
-def shuffle_keys(identities: np.ndarray, seed: int, epoch: int) -> np.ndarray:
-    """Independent of the ranks, or a source that gives all it has would spread wider than one that gives little."""
-    return mixed(identities, salt(seed, "shuffle", epoch))
+def shuffle_keys(identities: np.ndarray, seed: int, epochs: np.ndarray) -> np.ndarray:
+    """Independent of the ranks, or a source that gives all it has would spread wider than one that gives little.
+
+    Each document's epoch counts over the whole chain.
+    """
+    keys = np.empty(len(identities), np.uint64)
+    for epoch, own in grouped(epochs):
+        keys[own] = mixed(identities[own], salt(seed, "shuffle", epoch))
+    return keys
 
 
 def validation_keys(hashes: np.ndarray, seed: int, source: str) -> np.ndarray:

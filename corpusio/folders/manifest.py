@@ -163,6 +163,15 @@ class SetRecord(Struct, frozen=True):
     documents_removed: int
 
 
+class Link(Struct, frozen=True):
+    """A folder that this one continues."""
+
+    url: str
+    relative: str | None  # from this folder, on one disk
+    fingerprint: str  # of its index
+    seen: int | None  # how many of its training tokens were trained on, if not all
+
+
 class Manifest(Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     kind: Literal["export", "prepare"]
@@ -175,6 +184,7 @@ class Manifest(Struct, kw_only=True):
     layout: Layout | None = None
     splits: list[str] = []  # those that the folder holds
     litdata_tokens_lost: dict[str, int] = {}  # by split: what fills no block of --block-size
+    after: list[Link] = []  # the whole chain, from its start
     consulted: list[InputRecord] = []  # the files that rules read
     decontamination: dict[str, SetRecord] = {}
     evidence: list[Written] = []  # the files that say what the documents that were left out matched

@@ -1,6 +1,7 @@
 """The one reader of a prepared folder: its settings, index, ids, text and tokenizer, in whatever formats it has."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -35,6 +36,7 @@ class PreparedFolder:
         self.settings = restored(manifest.settings, PrepareSettings, storage.join(url, MANIFEST))
         self.formats = [FORMATS[name] for name in self.layout.formats]
         self.id_formats = [each for each in self.formats if each.holds_ids]
+        self.default_format = (self.id_formats or self.formats)[0]  # the one whose offsets are meant
         self.has_text = TEXT_FORMAT in self.layout.formats
         self._streams = manifest.streams()
 
@@ -47,6 +49,11 @@ class PreparedFolder:
     @classmethod
     def holding(cls, file_url: str) -> "tuple[PreparedFolder, Shard] | None":
         """The folder and the shard whose text a file is. Only a file with such a name costs a look for a manifest."""
+        urls = [file_url, os.path.realpath(file_url)] if storage.is_local(file_url) else [file_url]
+        return next(filter(None, map(cls._holding, dict.fromkeys(urls))), None)
+
+    @classmethod
+    def _holding(cls, file_url: str) -> "tuple[PreparedFolder, Shard] | None":
         named = re.fullmatch(f"(.*)/({FORMATS[TEXT_FORMAT].shard_path})", file_url)
         if not named or not (folder := cls.find(named[1])) or not folder.has_text:
             return None
@@ -65,6 +72,14 @@ class PreparedFolder:
 
     def index(self, shard: Shard, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         return index.read(self.url, shard, columns)
+
+    def positions(self, shard: Shard) -> Iterator[np.ndarray]:
+        """In step with the index's batches: where each row's tokens start in its stream."""
+        position = shard.start
+        for batch in self.index(shard, ["tokens"]):
+            ends = position + np.cumsum(tokens := index.column(batch, "tokens"))
+            yield ends - tokens
+            position = int(ends[-1])
 
     def hashes(self, shard: Shard) -> np.ndarray:
         """For each example, the hash of the whole document that it is from."""

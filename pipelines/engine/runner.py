@@ -1,6 +1,10 @@
 """The choice of runner, behind one interface: map a stage, fold it, or run an exchange."""
 
 import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -50,6 +54,18 @@ class Runner:
         for backend in (self._pool, self._cluster):
             if backend:
                 backend.close()
+
+    @contextmanager
+    def temporary_folder(self) -> Iterator[str]:
+        """For the exchanges of a job that has no scratch to resume from."""
+        before = self._scratch
+        parent = (self._cluster.scratch if self._cluster else before) or tempfile.gettempdir()
+        self._scratch = root = storage.join(parent, f".tokenloom-work-{uuid.uuid4().hex}")
+        try:
+            yield storage.join(root, "step")
+        finally:
+            self._scratch = before
+            remove_scratch(root)
 
     def _on_cluster(self, stage: Stage) -> "Cluster | None":
         return None if stage.light and sum(task.size for task in stage.tasks) < LIGHT_BYTES else self._cluster

@@ -64,7 +64,7 @@ class SplitView:
         if format and format not in self.layout.formats:
             written = " or ".join(self.layout.formats)
             raise UsageError(f"{folder.url} was not written as {format}. Set --format to {written}.")
-        self.format = FORMATS[format] if format else (folder.id_formats or folder.formats)[0]
+        self.format = FORMATS[format] if format else folder.default_format
         self.shards = sorted(folder.shards(split), key=self._sort_key)
         served = [self.format.served(shard, self.layout) for shard in self.shards]
         *offsets, self.tokens = accumulate(map(len, served), initial=0)

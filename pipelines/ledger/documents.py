@@ -19,7 +19,6 @@ from transforms.identity import identities
 _BATCH_CHARS = 500_000
 
 
-@lru_cache(maxsize=1)
 def _indexed_hashes(file: InputFile) -> np.ndarray | None:
     """If the file is a shard of a prepared folder, the hash of the whole document that each of its rows is from."""
     found = PreparedFolder.holding(file.entry.url) if file.kind == "jsonl" else None
@@ -32,6 +31,7 @@ def read_documents(
     """In batches of a useful size, however small the files are. `keep` names the fields to give with them."""
     positions = [0] * len(piece.slices)
     first = chars = 0
+    indexed_hashes = lru_cache(maxsize=1)(_indexed_hashes)
     texts: list[str] = []
     ids: list[str | int | None] = []
     languages: list[str | None] = []
@@ -49,7 +49,7 @@ def read_documents(
             places += np.searchsorted(batch.gaps, places, "right")
         who = identities(feed.source.name, feed.own_validation, batch.slice, places + positions[number])
         positions[number] += len(lines) + len(batch.gaps)
-        indexed = _indexed_hashes(batch.slice.file) if feed.own_validation else None
+        indexed = indexed_hashes(batch.slice.file) if feed.own_validation else None
         cut_from = np.zeros(len(lines), HASH) if indexed is None else indexed.take(lines - 1, mode="clip")
         columns.append((np.full(len(lines), number, np.int32), lines, who, cut_from))
         texts += filter(None, batch.texts)

@@ -72,6 +72,11 @@ class Ledger:
                 rows[name] = values
         return rows
 
+    @property
+    def exists(self) -> bool:
+        """Whether any piece of it has been measured before."""
+        return storage.is_folder(storage.join(self.folder, self.key))
+
     def path(self, piece: int) -> str:
         return f"{self.key}/{piece}.ledger"
 

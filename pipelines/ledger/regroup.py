@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from corpusio import storage
 from corpusio.columns import to_batch, to_numpy
-from corpusio.folders import index
 from corpusio.row_files import read_blocks
 from corpusio.storage import Written
 from pipelines.engine.exchange import Exchange
@@ -57,12 +56,12 @@ def _place(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def _send(job: _Job, task: Task) -> tuple[None, Iterator[pa.RecordBatch]]:
-    """A task's item is nothing for a ledger, and a folder and one of its shards for an index."""
-    assert job.judge is not None
-    sent: Iterable[np.ndarray] = map(job.how.send, job.judge.verdicts(task))
-    if task.item and job.how.send_indexed:
-        batches = index.read(task.item[0], task.item[1], ["hash"])
-        sent = map(job.how.send_indexed, (index.column(batch, "hash") for batch in batches))
+    """A ledger's task has no item."""
+    if task.item is None and job.judge:
+        sent: Iterable[np.ndarray] = map(job.how.send, job.judge.verdicts(task))
+    else:
+        assert job.how.send_indexed is not None
+        sent = job.how.send_indexed(task.item)
     return None, (_wrapped(rows, rows["key"]) for rows in sent)
 
 
@@ -97,7 +96,9 @@ def _run(runner: Runner, job: _Job, work: Any, tasks: list[Task], dtype: np.dtyp
     return [file for each in runner.exchange(exchange, job.marks or job.folder)[1] for file in each.files]
 
 
-def regroup(runner: Runner, how: Regrouping, judge: Judge, tasks: list[Task], rows: int, folder: str) -> list[Written]:
+def regroup(
+    runner: Runner, how: Regrouping, judge: Judge | None, tasks: list[Task], rows: int, folder: str
+) -> list[Written]:
     """The files of what was received, in the order of their keys. About so many `rows` are sent."""
     return _run(runner, _Job(how, folder, judge), (_send, _receive), tasks, how.sent, rows)
 

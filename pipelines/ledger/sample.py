@@ -7,7 +7,6 @@ from itertools import accumulate, takewhile
 
 import numpy as np
 
-from corpusio import storage
 from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Records, Stage, Task
@@ -63,9 +62,10 @@ class Sample:
         if self._wanted:
             size = sum(rough_size(task.item.slices) for task in self.pieces)
             guess = max(self._wanted * _BYTES_PER_UNIT[whole.shaping.unit], _LEAST_COUNTED) / (size or 1)
-            is_there = guess < 1 and storage.is_folder(storage.join(whole.folder, whole.key))
-            counted = 1.0 if count_all or is_there else 2.0 ** math.ceil(math.log2(min(guess, 1)))
+            counted = 1.0 if count_all or guess >= 1 or whole.exists else 2.0 ** math.ceil(math.log2(guess))
             self.ledger = replace(whole, counted=counted)
+        elif budget is None and not whole.feed.own_validation and whole.exists:
+            self.ledger = whole
         elif whole.rules != self.ledger.rules or (len(self.pieces) > self._least and self.ledger.counted > 1 / 4):
             self.ledger = replace(whole, counted=0.0)  # otherwise it is cheaper to go on with what was measured
 

@@ -1,6 +1,6 @@
 """Running the rules: each is settled over the ledgers, as those before it judge them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import xxhash
 
 from corpusio import storage
 from corpusio.columns import HASH
+from corpusio.folders.chain import Phase
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.row_files import read_blocks
 from corpusio.settings import PrepareSettings
@@ -25,18 +26,22 @@ from pipelines.ledger.verdicts import Judge
 from transforms.examples import Shaping
 from transforms.feeds import Feed
 from transforms.rules import rules_of
-from transforms.rules.base import Regrouping, Rule, Totals
+from transforms.rules.base import Regrouping, Rule, Totals, Work
 from transforms.rules.validation import Validation
-from transforms.rules.verdicts import Marks, Verdicts
+from transforms.rules.verdicts import VALIDATION, Marks
 
 ByFeed = dict[int, bytes]
 
 
 def _sum(parts: Iterable[bytes]) -> bytes:
-    return np.sum([np.frombuffer(part, np.int64) for part in parts], axis=0).tobytes()
+    arrays = [np.frombuffer(part, np.int64) for part in parts]
+    total = np.zeros(max(map(len, arrays)), np.int64)
+    for array in arrays:
+        total[: len(array)] += array
+    return total.tobytes()
 
 
-def _collect(job: tuple[Judge, Callable[[Verdicts], np.ndarray], bool], task: Task) -> ByFeed:
+def _collect(job: tuple[Judge, Work, bool], task: Task) -> ByFeed:
     judge, work, add = job
     parts = [work(verdicts).tobytes() for verdicts in judge.verdicts(task)]
     return {task.group: (_sum if add else b"".join)(parts)} if parts else {}
@@ -52,11 +57,18 @@ class JobLedgers:
     """transforms.rules.base.Ledgers, on a runner. What it finds goes in the ledgers' own folder."""
 
     def __init__(
-        self, runner: Runner, settings: PrepareSettings, samples: list[Sample], kept: PreparedFolder | None
+        self,
+        runner: Runner,
+        settings: PrepareSettings,
+        samples: list[Sample],
+        chain: list[Phase],
+        kept: PreparedFolder | None,
     ) -> None:
-        self._runner, self.settings, self.samples, self._kept = runner, settings, samples, kept
+        self._runner, self.settings, self.samples = runner, settings, samples
         self.feeds, self._folder = [sample.ledger.feed for sample in samples], samples[0].ledger.folder
-        self.kept_split = kept.manifest.splits[0] if kept else None
+        self.kept = kept if kept and VALIDATION in kept.manifest.splits else None  # kept training counts as a phase
+        phases = [*chain, Phase(kept, None)] if kept and not self.kept else chain
+        self.indexed = [shard for phase in phases for shard in phase.shards()]
         self.rules: list[Rule] = []  # those settled so far
         self._widened = False
 
@@ -90,9 +102,10 @@ class JobLedgers:
             for task in self.samples[feed].pieces
         ]
 
-    def kept_hashes(self) -> np.ndarray:
-        assert self._kept is not None
-        return np.unique(np.concatenate([np.empty(0, HASH), *map(self._kept.hashes, self._kept.manifest.shards)]))
+    def kept_validation(self) -> np.ndarray | None:
+        if self.kept is None:
+            return None
+        return np.unique(np.concatenate([np.empty(0, HASH), *map(self.kept.hashes, self.kept.manifest.shards)]))
 
     def totals(self, feeds: list[int]) -> dict[int, Totals]:
         measure(self._runner, self.samples, feeds)
@@ -102,8 +115,11 @@ class JobLedgers:
         self._widened |= any([self.samples[feed].widen() for feed in feeds])  # noqa: C419 - each must be asked
         return self._widened
 
+    def add_up(self, label: str, feeds: list[int], work: Work) -> dict[int, np.ndarray]:
+        return self.collect(label, feeds, work, np.dtype(np.int64), add=True)
+
     def collect(
-        self, label: str, feeds: list[int], work: Callable[[Verdicts], np.ndarray], dtype: np.dtype, add: bool = False
+        self, label: str, feeds: list[int], work: Work, dtype: np.dtype, add: bool = False
     ) -> dict[int, np.ndarray]:
         tasks, found = self.tasks(feeds), {feed: bytearray() for feed in feeds}
         stage = Stage(label, _collect, ByFeed, (self.judge, work, add), tasks, _add if add else None, light=True)
@@ -117,11 +133,11 @@ class JobLedgers:
             self.tasks(how.feeds),
             how.copies * sum(each.documents for each in self.totals(how.feeds).values()),
         )
-        shards = self._kept.manifest.shards if self._kept and how.send_indexed else []
-        for number, shard in enumerate(shards):
-            tasks.append(Task(len(self.feeds), number, shard.files[-1].size, (self._kept and self._kept.url, shard)))
-            rows += shard.examples
-        folder = storage.join(self._folder, self.key("verdicts", how.feeds, how, [s.files for s in shards]))
+        indexed = self.indexed if tasks and how.send_indexed else []
+        tasks += [Task(len(self.feeds), number, each.file.size, each) for number, each in enumerate(indexed)]
+        rows += sum(each.shard.examples for each in indexed)
+        key = self.key("verdicts", how.feeds, how, [(each.file, each.shard.start, each.seen_to) for each in indexed])
+        folder = storage.join(self._folder, key)
         return folder, regroup(self._runner, how, self.judge, tasks, rows, folder)
 
     def regroup(self, how: Regrouping) -> Iterator[np.ndarray]:
@@ -154,14 +170,17 @@ def open_ledgers(
     inputs: list[Input],
     shaping: Shaping,
     folder: str,
+    chain: list[Phase],
     kept: PreparedFolder | None,
 ) -> JobLedgers:
     """Nothing is measured yet."""
     samples = []
     for number, (feed, each, firsts) in enumerate(zip(feeds, inputs, first_slices(inputs), strict=True)):
-        ledger = Ledger(folder, feed, each.key, firsts, shaping, settings.seed)
+        holders = [PreparedFolder.holding(file.entry.url) for file in each.listing.files if feed.own_validation]
+        key = step_key("feed", each.key, [found and found[1].files for found in holders])  # their indexes are read too
+        ledger = Ledger(folder, feed, key, firsts, shaping, settings.seed)
         samples.append(Sample(ledger, each.tasks(number), settings.sample == "full"))
-    return JobLedgers(runner, settings, samples, kept)
+    return JobLedgers(runner, settings, samples, chain, kept)
 
 
 def settle_rules(ledgers: JobLedgers) -> list[set[int]]:

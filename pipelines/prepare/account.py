@@ -17,8 +17,8 @@ from pipelines.prepare.kept_fields import Types
 from pipelines.prepare.plan import Plan
 from transforms.rules import TOO_SHORT
 from transforms.rules.base import Rule
-from transforms.rules.validation import VALIDATION_COPY
-from transforms.rules.verdicts import TRAIN, VALIDATION
+from transforms.rules.seen import SEEN
+from transforms.rules.verdicts import TRAIN, VALIDATION, VALIDATION_COPY
 
 
 def _reads(accounts: dict[int, Account], pieces: Collection[int]) -> dict[int, list[SliceRead]]:
@@ -65,9 +65,11 @@ def add_splits(
     for number, feed in enumerate(plan.feeds):
         record, accounts = records[feed.source_number], encoded.accounts[number].values()
         verdicts = sum((Counter(each.verdicts) for each in accounts), Counter())
-        if ledgers.kept_split == VALIDATION and feed.validation and not feed.own_validation:
+        if ledgers.kept and feed.validation and not feed.own_validation:
             # What an earlier release chose instead is barred as a copy, but it is in the folder.
-            verdicts[VALIDATION_COPY] -= held[VALIDATION, record.name].documents - verdicts[VALIDATION]
+            before = ledgers.kept.manifest.sources[feed.source_number].splits[VALIDATION]
+            chosen = held[VALIDATION, record.name].documents + before.dropped.get(TOO_SHORT, 0)
+            verdicts[VALIDATION_COPY] -= chosen - verdicts[VALIDATION]
         reasons = Counter({reason: n for reason, n in verdicts.items() if reason not in (TRAIN, VALIDATION)})
         _warn_of_heavy_losses(record.name, ledgers.rules if TRAIN in plan.splits else [], verdicts)
         for split, asked in ((TRAIN, feed.train), (VALIDATION, feed.validation)):
@@ -77,12 +79,16 @@ def add_splits(
             dropped += reasons if feed.own_validation == (split == VALIDATION) else Counter()
             got = getattr(held[split, record.name], plan.layout.unit) or 0
             known = next((has for rule in ledgers.rules if (has := rule.has(split, number)) is not None), None)
-            available = got if known is None else known
+            available = got if known is None else sum(known)
             if asked is not None:
-                limit = asked if known is None else feed.allowed(known) if split == TRAIN else known
+                limit = asked if known is None else feed.allowed(known) if split == TRAIN else available
                 _check_budget(plan, record.name, split, asked, min(asked, limit), got)
             # The unread pieces are taken to be like the sample, before validation took its part of that.
             share, held_out = ledgers.samples[number].share if split == TRAIN and asked else 1, feed.validation or 0
+            if split == TRAIN and asked is None and (documents := held[split, record.name].documents):
+                # No units were counted, so the documents that it did not take are taken to be like those it did.
+                taken = verdicts[TRAIN] - dropped[TOO_SHORT]
+                available, share, held_out = got * taken // documents, taken / (taken + verdicts[SEEN]), 0
             record.splits[split] = SplitRecord(
                 asked=asked,
                 available=available,

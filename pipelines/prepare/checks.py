@@ -19,11 +19,12 @@ def disk_needed(plan: Plan, text: float, tokens: float) -> tuple[int, int]:
 def check_space(plan: Plan, inputs: list[Input], root: str, output: str) -> None:
     text = 0.0
     for feed, each in zip(plan.feeds, inputs, strict=True):
-        size: float = 0 if feed.source.limit or feed.source.where else rough_size(each.listing.files) * 0.8
+        unknown = feed.source.limit or feed.source.where or (plan.settings.after and not feed.train)
+        size: float = 0 if unknown else rough_size(each.listing.files) * 0.8
         if plan.settings.only != "validation":
             needs = None if feed.train is None or feed.validation is None else feed.train + feed.validation
             asked = size if needs is None else needs * BYTES_PER_UNIT[plan.layout.unit]
-            text += min(asked, size * feed.source.max_epochs)
+            text += min(asked, size * feed.source.max_epochs) * (feed.source.epochs or 1)
     needed = disk_needed(plan, text, text / 5)
     scratch.check_space(root, needed[0], output, needed[1])
 
@@ -39,6 +40,11 @@ def check_not_empty(plan: Plan, encoded: Encoded) -> None:
         empty = ["training"]
     if empty:
         scratch.discard(encoded.folder)  # every remedy changes its key
+        if plan.settings.after and empty == ["training"]:
+            raise TooSmall(
+                f"Nothing is left for training that {plan.settings.after} and the folders before it have not used. "
+                "Add new data, or allow repeats with --epochs, or with --max-epochs and a budget."
+            )
         raise TooSmall(
             f"Nothing is left for {empty[0]}. Either the input has no text (see `tokenloom count`), validation took "
             "it all, or the budget or --drop-remainder leaves no room for one example with its markers."

@@ -4,8 +4,11 @@ from collections import Counter
 from dataclasses import replace
 
 import msgspec
-from msgspec import Struct
+import numpy as np
+from msgspec import UNSET, Struct
 
+from corpusio.columns import row_type
+from corpusio.folders.chain import USE, IndexedShard, Phase, add_uses, read_chain
 from corpusio.settings import PrepareSettings
 from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
@@ -19,10 +22,13 @@ from pipelines.prepare.listing import list_feeds
 from pipelines.prepare.plan import Plan, make_plan, resolve
 from pipelines.results import Forecast, SourceForecast
 from transforms.examples import make_examples
+from transforms.hashing import HashSet
 from transforms.rules import rules_of
 
 _SAMPLE_BYTES = 32_000_000  # per source, and at most per piece
 _MIN_PIECES = 4
+_MIN_PIECES_AFTER = 16  # an earlier sample took some pieces and left others
+_DOCUMENT = row_type("hash", "units")
 
 
 class _Seen(Struct):
@@ -30,6 +36,7 @@ class _Seen(Struct):
     bytes: int = 0
     tokens: int = 0
     share: float = 1.0  # of the piece
+    documents: bytearray = msgspec.field(default_factory=bytearray)  # under --after, as _DOCUMENT
 
 
 def _look(plan: Plan, task: Task[Piece]) -> _Seen:
@@ -37,6 +44,10 @@ def _look(plan: Plan, task: Task[Piece]) -> _Seen:
     for documents in read_documents(plan.feeds[task.group], task.item, []):
         examples = make_examples(documents.texts, shaping)
         seen.units += int(examples.units.sum())
+        if plan.settings.after:
+            rows = np.empty(len(documents.texts), _DOCUMENT)
+            rows["hash"], rows["units"] = documents.hashes, np.bincount(examples.document, examples.units, len(rows))
+            seen.documents += rows.tobytes()
         seen.tokens += int(examples.tokens.sum())
         seen.bytes += int(examples.text_units.bytes.sum())
         if seen.bytes > 4 * _SAMPLE_BYTES and plan.feeds[task.group].source.limit is None:
@@ -45,21 +56,45 @@ def _look(plan: Plan, task: Task[Piece]) -> _Seen:
     return seen
 
 
-def _spread(tasks: list[Task[Piece]]) -> list[Task[Piece]]:
+def _spread(tasks: list[Task[Piece]], least: int) -> list[Task[Piece]]:
     size = sum(task.size for task in tasks)
-    count = min(len(tasks), max(_MIN_PIECES, len(tasks) * _SAMPLE_BYTES // max(size, 1)))
+    count = min(len(tasks), max(least, len(tasks) * _SAMPLE_BYTES // max(size, 1)))
     return [tasks[(2 * n + 1) * len(tasks) // (2 * count)] for n in range(count)]
+
+
+def _uses(wanted: HashSet, task: Task[IndexedShard]) -> bytes:
+    return b"".join(add_uses(rows[wanted.contains(rows["hash"])])[0].tobytes() for rows in task.item.uses())
+
+
+def _by_use(runner: Runner, chain: list[Phase], looks: list[dict[int, _Seen]]) -> list[list[int]]:
+    """The units that were seen of each feed, by how often the chain trained on them, less its validation."""
+    documents = [np.frombuffer(b"".join(seen.documents for seen in own.values()), _DOCUMENT) for own in looks]
+    known = np.zeros(sum(map(len, documents)), USE)
+    known["hash"] = np.concatenate(documents)["hash"]
+    shards = [shard for phase in chain for shard in phase.shards()]
+    tasks = [Task(0, number, shard.file.size, shard) for number, shard in enumerate(shards)]
+    found = runner.map(Stage("Reading earlier folders", _uses, bytes, HashSet(np.unique(known["hash"])), tasks))
+    totals, texts = add_uses(np.concatenate([known, np.frombuffer(b"".join(found), USE)]))
+    uses = np.split(totals[texts[: len(known)]], np.cumsum(list(map(len, documents)))[:-1])
+    return [
+        np.bincount(use["used"].clip(max=1000), own["units"] * ~use["in_validation"], 1).astype(int).tolist()
+        for own, use in zip(documents, uses, strict=True)
+    ]
 
 
 def forecast(settings: PrepareSettings, execution: Execution) -> Forecast:
     settings = resolve(settings)
-    feeds, inputs = list_feeds(settings, (*written_before(execution.output), *filter(None, [cache_folder(execution)])))
+    chain = read_chain(settings.after, settings.seen, execution.output)
+    feeds, inputs = list_feeds(
+        settings, chain, (*written_before(execution.output), *filter(None, [cache_folder(execution)]))
+    )
     all_tasks = [each.tasks(number) for number, each in enumerate(inputs)]
-    tasks = [task for own in all_tasks for task in _spread(own)]
+    tasks = [task for own in all_tasks for task in _spread(own, _MIN_PIECES_AFTER if chain else _MIN_PIECES)]
     here = msgspec.structs.replace(execution, runner="DirectRunner", beam_options=())
     with Runner(here, rough_size(files_of(inputs)), []) as runner:
         plan = make_plan(settings, feeds)
         looks = by_input(len(inputs), tasks, runner.map(Stage("Sampling", _look, _Seen, plan, tasks)))
+        by_use = _by_use(runner, chain, looks) if chain else []
 
     cleaning = [rule.flag for rule in rules_of(settings) if rule.flag]
     sources, streams, text, tokens = [], Counter[int](), 0.0, 0.0
@@ -70,8 +105,10 @@ def forecast(settings: PrepareSettings, execution: Execution) -> Forecast:
         units = sum(seen.units for _, seen in own)
         has = round(units * scale)
         held_out = has if feed.validation is None else min(has, feed.validation)
-        left = has - held_out
-        train = left if feed.train is None else min(feed.train, feed.allowed(left))
+        uses = [round(each * scale) for each in by_use[number]] if chain else [has]
+        uses[0] = max(0, (unused := uses[0]) - held_out)
+        left = sum(uses)
+        train = feed.allowed(uses) if feed.train is None else min(feed.train, feed.allowed(uses))
         for split, amount in (("train", train), ("validation", held_out)):
             if split in plan.splits and amount:
                 streams[plan.stream(split, feed.source_number)] += amount
@@ -86,6 +123,7 @@ def forecast(settings: PrepareSettings, execution: Execution) -> Forecast:
                 validation=feed.validation,
                 epochs=round((train if feed.train is None else feed.train) / left, 4) if left else 0,
                 short=train < (feed.train or 0) or held_out < (feed.validation or 0),
+                left=unused if chain else UNSET,
             )
         )
     shards = dict.fromkeys(plan.splits, 0)

@@ -100,7 +100,9 @@ def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[
                 account.too_short[split] += len(chosen) - int(np.count_nonzero(columns["chunk"] == 0))
                 account.units_cut[split] += int(examples.remainder.sum())
             for epoch in epochs:
-                keys = shuffle_keys(documents.identities[rows], plan.settings.seed, epoch)
+                keys = shuffle_keys(
+                    documents.identities[rows], plan.settings.seed, epoch + verdicts.earlier["used"][rows]
+                )
                 batch = to_batch(plan.spool_schema, columns | {"key": keys, "epoch": np.full(len(rows), epoch)})
                 yield StreamRows(plan.stream(split, verdicts.feed.source_number), epoch, batch)
 
@@ -128,7 +130,11 @@ def _stream_sizes(plan: Plan, samples: list[Sample]) -> np.ndarray:
         examples = documents + (text / 3 / shaping.max_length if shaping.max_length else 0)
         units = sample.totals().units if feed.train and "train" in plan.splits else text / BYTES_PER_UNIT[shaping.unit]
         for split, budget in (("train", feed.train), ("validation", feed.validation)):
-            share = 1 if budget is None else min(budget / (units or 1), max(feed.source.max_epochs, 1))
+            share = (
+                (feed.most_epochs if split == "train" else 1)
+                if budget is None
+                else min(budget / (units or 1), max(feed.source.max_epochs, 1))
+            )
             sizes[plan.stream(split, feed.source_number)] += share * (examples * _ROW_BYTES + text * per_byte)
     return sizes * [plan.describe_stream(stream)[0] in plan.splits for stream in range(len(sizes))]
 

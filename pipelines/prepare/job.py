@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.errors import UsageError
+from corpusio.folders.chain import Phase, read_chain
 from corpusio.folders.counts import TokenCounts, counts_of
 from corpusio.folders.manifest import Manifest
 from corpusio.folders.prepared import PreparedFolder
@@ -34,20 +35,25 @@ def prepare(settings: PrepareSettings, execution: Execution) -> tuple[Manifest, 
     if output is None:
         raise UsageError("prepare needs a folder to write. Add --output DIR.")
     work, cache = scratch.scratch_root(execution, output), scratch.cache_folder(execution)
-    feeds, inputs = list_feeds(settings, (*written_before(output), *filter(None, [cache])))
+    chain = read_chain(settings.after, settings.seen, output)
+    feeds, inputs = list_feeds(settings, chain, (*written_before(output), *filter(None, [cache])))
     check_apart(output, inputs, settings.tokenizer)
     files, clean_up = files_of(inputs), partial(scratch.remove_scratch, work)
+    urls = urls_of(files, output, work, cache, *(phase.folder.url for phase in chain))
     folder = OutputFolder(output, "prepare", execution.overwrite)
-    with Runner(execution, rough_size(files), urls_of(files, output, work, cache), work) as runner, folder:
+    with Runner(execution, rough_size(files), urls, work) as runner, folder:
         plan = make_plan(settings, feeds)  # the tokenizer loads while the workers start
         same = {"tokenizer": plan.tokenizer_record, "layout": plan.layout, "consulted": plan.consulted}
-        earlier = folder.earlier(settings, inputs, same)
+        earlier = folder.earlier(settings, inputs, same | {"after": (links := [phase.link(output) for phase in chain])})
         if earlier and set(plan.splits) <= set(earlier.splits) and folder.is_done(earlier, clean_up):
             logging.getLogger("tokenloom").info("%s already holds this job. Nothing to do.", output)
             return earlier, counts_of(earlier, len(earlier.shards))
         check_space(plan, inputs, work, output)
         scratch.mention_earlier_work(work)
-        manifest, reused = _steps(runner, plan, inputs, folder, kept_split(folder, earlier, plan), work, cache or work)
+        manifest, reused = _steps(
+            runner, plan, inputs, chain, folder, kept_split(folder, earlier, plan), work, cache or work
+        )
+        manifest.after = links
         return manifest, publish(folder, plan, manifest, reused, clean_up)
 
 
@@ -55,6 +61,7 @@ def _steps(
     runner: Runner,
     plan: Plan,
     inputs: list[Input],
+    chain: list[Phase],
     folder: OutputFolder,
     kept: PreparedFolder | None,
     work: str,
@@ -62,7 +69,7 @@ def _steps(
 ) -> tuple[Manifest, int]:
     """Also gives how many shards an earlier run had written."""
     # Measure, and give verdicts.
-    ledgers = open_ledgers(runner, plan.settings, plan.feeds, inputs, plan.shaping, cache, kept)
+    ledgers = open_ledgers(runner, plan.settings, plan.feeds, inputs, plan.shaping, cache, chain, kept)
     validation_pieces = settle_rules(ledgers)
 
     # Encode, and shuffle.

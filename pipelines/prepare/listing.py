@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from corpusio.folders.chain import Phase
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.settings import MixSource, PrepareSettings
 from pipelines.inputs import Input
@@ -10,9 +11,11 @@ from transforms.feeds import Feed, make_feeds
 _NOT_READING = ("name", "path", "dataset", "split", "language", "max_document_size")
 
 
-def list_feeds(settings: PrepareSettings, exclude: tuple[str, ...]) -> tuple[list[Feed], list[Input]]:
+def list_feeds(
+    settings: PrepareSettings, chain: list[Phase], exclude: tuple[str, ...]
+) -> tuple[list[Feed], list[Input]]:
     """A source's own validation files are none of its training files, even where its path takes them in."""
-    feeds = make_feeds(settings)
+    feeds = make_feeds(settings, chain)
     own = {feed.source_number: _own_validation(feed.source, exclude) for feed in feeds if feed.own_validation}
     taken = {number: each.listing.files for number, each in own.items()}
     inputs = [

@@ -100,7 +100,10 @@ def resolve(settings: PrepareSettings) -> PrepareSettings:
             settings.drop_remainder and not settings.max_length
         ),
         "--decontaminate-validation has no validation to protect. Set --validation-units or --validation-path.": (
-            settings.decontaminate_validation and not settings.has_validation
+            settings.decontaminate_validation and not settings.has_validation and not settings.after
+        ),
+        "--seen says how much of an earlier folder was trained on. Name that with --after.": (
+            settings.seen is not None and not settings.after
         ),
         "--max-length cannot count documents. Choose another --unit.": unit == "documents" and settings.max_length,
     }

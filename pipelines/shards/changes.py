@@ -15,11 +15,16 @@ def changes(url: str, manifest: Manifest, settings: Reading, inputs: list[Input]
     read = {record for source in manifest.sources for record in source.inputs}
     changed = {record.url for record in read ^ {record for each in inputs for record in each.records}}
     changed |= {record.url for record in {*manifest.consulted} ^ {*extra.get("consulted", ())}}
-    fields = {name: getattr(manifest, name) for name in extra}
+    fields = {name: getattr(manifest, name) for name in extra if name != "after"}
     return (
         _differences(before, stored(settings))
         or [f"the input {file} has changed" for file in sorted(changed)]
-        or _differences(msgspec.to_builtins(fields), msgspec.to_builtins(extra))
+        or [
+            f"{new.url}, which it continues, has changed"
+            for old, new in zip(manifest.after, extra.get("after", ()), strict=False)
+            if old.fingerprint != new.fingerprint
+        ]
+        or _differences(msgspec.to_builtins(fields), msgspec.to_builtins({name: extra[name] for name in fields}))
     )
 
 

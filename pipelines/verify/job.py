@@ -17,6 +17,7 @@ from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
 from pipelines.execution import Execution
 from pipelines.results import Fault, Verification
+from pipelines.verify.chain import check_chain
 from pipelines.verify.shard import Evidence, check_exported, check_prepared
 from tokenizer.load import spec_of_folder
 
@@ -84,6 +85,7 @@ def verify(execution: Execution) -> Verification:
     files = manifest.all_files()
     faults = [Fault(path, "it is not in the manifest") for path in find_strays(url, manifest)]
     faults += [Fault(MANIFEST, problem) for problem in _check_totals(manifest)]
+    unreached: list[str] = []
     with Runner(execution, sum(file.size for file in files), [url], execution.work_dir) as runner:
         checks = [Task(0, number, file.size, file) for number, file in enumerate(files)]
         problems = runner.map(Stage("Checking files", _check_file, str, url, checks))
@@ -97,6 +99,8 @@ def verify(execution: Execution) -> Verification:
         if manifest.kind == "prepare":
             folder = PreparedFolder(url, manifest)
             faults += _check_sidecars(folder, set(damaged))
+            in_chain, unreached = check_chain(runner, folder, [task.item for task in tasks])
+            faults += in_chain
             stage = Stage("Recounting", check_prepared, list[Fault], _evidence(folder, set(damaged)), tasks)
         else:
             settings = restored(manifest.settings, ExportSettings, storage.join(url, MANIFEST))
@@ -104,4 +108,4 @@ def verify(execution: Execution) -> Verification:
         found = runner.map(stage)
     faults += [fault for own in found for fault in own if fault.path not in damaged]
     examples = sum(shard.examples for shard in manifest.shards)
-    return Verification(not faults, len(files), len(manifest.shards), examples, list(dict.fromkeys(faults)))
+    return Verification(not faults, len(files), len(manifest.shards), examples, list(dict.fromkeys(faults)), unreached)

@@ -71,7 +71,7 @@ def test_a_finished_job_run_again_leaves_the_work_of_its_replacement(job, tmp_pa
 
 def test_a_ladder_of_budgets_measures_once_and_the_cache_changes_no_byte(job, work, tmp_path):
     options = {"validation_units": 500, "dedup": True, "format": "llmc,parquet"}
-    ladder = [{"train_units": "1k"}, {"train_units": "50k", "max_epochs": 2}, {"train_units": "9k", "seed": 7}]
+    ladder = [{"train_units": "1k"}, {"train_units": "50k", "max_epochs": 2}, {"train_units": "9k", "seed": 7}, {}]
     for number, step in enumerate(ladder):
         job(f"cached{number}", cache=tmp_path / "web/cache", **options, **step)
     assert work["measured"] == 100

@@ -145,3 +145,26 @@ def test_epochs_of_a_sampled_source_are_an_estimate_over_all_of_it(tmp_path, fil
     train["epochs"] = 0.4419
     (out / "manifest.json").write_text(json.dumps(manifest))
     assert "~0.2121 epochs" in cli("inspect", out).out
+
+
+@pytest.mark.parametrize("order", [("train", "validation"), ("validation", "train")])
+@pytest.mark.parametrize("own", [False, True])
+def test_the_order_of_only_changes_nothing_where_validation_ends_in_no_example(tmp_path, order, own):
+    data = write_jsonl(tmp_path / "web.jsonl", texts := [f"{n} b c d e f g h" for n in range(20)])
+    options = {"validation_units": 10, "max_length": 4, "drop_remainder": True}
+    options |= {"validation_path": write_jsonl(tmp_path / "dev.jsonl", texts[:9])} if own else {}
+    tokenloom.prepare(data, tmp_path / "both", **options)
+    for split in order:
+        tokenloom.prepare(data, tmp_path / "out", only=split, **options)
+    assert manifest_of(tmp_path / "out") == manifest_of(tmp_path / "both")
+
+
+def test_a_link_to_a_shard_bars_the_original_and_a_cache_notices_its_index(tmp_path):
+    data = write_jsonl(tmp_path / "web.jsonl", [f"{n} b c d e f g h" for n in range(20)])
+    tokenloom.prepare(data, tmp_path / "first", validation_units=12)
+    (tmp_path / "link.jsonl.gz").symlink_to(tmp_path / "first/jsonl/web-validation-00000000.jsonl.gz")
+    options = {"validation_path": tmp_path / "link.jsonl.gz", "cache": tmp_path / "cache"}
+    (tmp_path / "first/manifest.json").rename(tmp_path / "away")
+    assert tokenloom.prepare(data, tmp_path / "bare", **options).splits["train"].totals.documents == 19
+    (tmp_path / "away").rename(tmp_path / "first/manifest.json")
+    assert tokenloom.prepare(data, tmp_path / "out", **options).splits["train"].totals.documents == 18

@@ -1,6 +1,7 @@
 import logging
 from typing import TYPE_CHECKING
 
+from msgspec import UNSET
 from msgspec.structs import astuple
 
 from corpusio.folders.counts import TokenCounts
@@ -55,12 +56,18 @@ def print_prepared(folder: "PreparedFolder", counts: TokenCounts) -> None:
     print_counts("split and source", rows)
     say()
     say(describe_rows(counts.rows))
+    for link in manifest.after:
+        say(f"After: {link.url}{'' if link.seen is None else f', as far as token {link.seen:,}'}")
     for source in manifest.sources:
         if source.pieces_read < source.pieces:
             read = f"read {source.pieces_read:,} of {source.pieces:,} pieces ({size(source.bytes_read)})"
             say(f"{source.name}: {read}. ~ marks an estimate over all of them.")
         for split, got in source.splits.items():
-            notes = [f"{describe_epochs(source)} epochs"] if split == "train" and got.asked else []
+            notes = (
+                [f"{describe_epochs(source)} epochs"]
+                if split == "train" and (got.asked or got.epochs not in (0, 1))
+                else []
+            )
             notes += [f"{got.shortfall:,} {folder.layout.unit} short"] if got.shortfall else []
             notes += [f"{got.units_cut:,} {folder.layout.unit} in remainders dropped"] if got.units_cut else []
             left_out = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in got.dropped.items())
@@ -90,13 +97,15 @@ def _print_forecast(plan: Forecast) -> None:
         [
             s.name,
             f"{'~' * s.estimated}{s.available:,}",
+            *([] if s.left is UNSET else [f"{'~' * s.estimated}{s.left:,}"]),
             asked(s.train),
             asked(s.validation),
             f"{'~' * s.estimated}{s.epochs:g}",
         ]
         for s in plan.sources
     ]
-    print_table(["source", f"has ({plan.unit})", "train", "validation", "epochs"], rows)
+    left = ["never used"] * (plan.sources[0].left is not UNSET)
+    print_table(["source", f"has ({plan.unit})", *left, "train", "validation", "epochs"], rows)
     say()
     for source in plan.sources:
         if source.short:

@@ -1,3 +1,5 @@
+import logging
+
 from pipelines.execution import Execution
 from tokenloom.configure import RUNNING
 from tokenloom.flags import folder_command
@@ -10,6 +12,8 @@ def verify(execution: Execution, as_json: bool) -> int:
     from pipelines.verify.job import verify
 
     result = verify(execution)
+    for url in result.unreached:
+        logging.getLogger("tokenloom").warning("It continues %s, which is out of reach and was not compared.", url)
     if as_json:
         print_json(result)
     elif result.ok:

@@ -7,11 +7,14 @@ import numpy as np
 from msgspec import Struct
 
 from corpusio.errors import InputError
+from corpusio.folders.chain import IndexedShard
 from corpusio.folders.manifest import InputRecord, Manifest
 from corpusio.settings import PrepareSettings
 from transforms.documents import Documents
 from transforms.feeds import Feed
 from transforms.rules.verdicts import Marks, Verdicts
+
+Work = Callable[[Verdicts], np.ndarray]
 
 
 class TooSmall(InputError):
@@ -42,11 +45,11 @@ class Regrouping(NamedTuple):
 
     label: str
     feeds: list[int]
-    send: Callable[[Verdicts], np.ndarray]
+    send: Work
     sent: np.dtype
     receive: Callable[[Iterator[np.ndarray]], Iterator[np.ndarray]]  # gets parts sorted by key, `held_out` first, PLACE
     received: np.dtype  # the columns of its result that are kept
-    send_indexed: Callable[[np.ndarray], np.ndarray] | None = None  # rows for the hashes of the kept split
+    send_indexed: Callable[[Any], Iterator[np.ndarray]] | None = None  # rows for each of `Ledgers.indexed`
     copies: int = 1  # about how many rows are sent for each document
     splits_keys: bool = False  # whether a key's rows may run on into the next part. Its low 11 bits must then be 0
 
@@ -56,21 +59,21 @@ class Ledgers(Protocol):
 
     settings: PrepareSettings
     feeds: list[Feed]
-    rules: list["Rule"]  # those that are settled
-    kept_split: str | None  # one that the output folder holds, and that this run adds to
+    indexed: list[IndexedShard]  # those of the chain, and any of training that the output folder already holds
 
-    def kept_hashes(self) -> np.ndarray:
-        """That split's, sorted."""
+    def kept_validation(self) -> np.ndarray | None:
+        """The sorted hashes of the validation that the output folder already holds, if it does."""
 
     def totals(self, feeds: list[int]) -> dict[int, Totals]: ...
 
     def widen(self, feeds: Iterable[int]) -> bool:
         """Ask for more of feeds that have too little. If there is any, the rules are settled again."""
 
-    def collect(
-        self, label: str, feeds: list[int], work: Callable[[Verdicts], np.ndarray], dtype: np.dtype, add: bool = False
-    ) -> dict[int, np.ndarray]:
-        """Bring each feed's results to the driver, joined or added up. They must be small."""
+    def collect(self, label: str, feeds: list[int], work: Work, dtype: np.dtype) -> dict[int, np.ndarray]:
+        """Bring each feed's rows to the driver. They must be few."""
+
+    def add_up(self, label: str, feeds: list[int], work: Work) -> dict[int, np.ndarray]:
+        """Each feed's total of some arrays of int64. A short one counts as if it went on with zeros."""
 
     def regroup(self, how: Regrouping) -> Iterator[np.ndarray]:
         """Bring the received rows to the driver, in the order of their keys."""
@@ -138,8 +141,8 @@ class Rule(Struct, frozen=True, tag=True):
     def review(self, ledgers: Ledgers, manifest: Manifest) -> None:
         """Once all verdicts stand: warn, or enter its findings."""
 
-    def has(self, split: str, feed: int) -> int | None:
-        """The units that a feed has for a split, if settling counted them all."""
+    def has(self, split: str, feed: int) -> list[int] | None:
+        """The units that a feed has for a split, by how often they were used before, if settling counted them all."""
         return None
 
 

@@ -1,11 +1,12 @@
 """Training budgets: whole epochs, then the lowest ranks, with the last document cut to fit.
 
 A histogram of units by rank finds the bucket in which a budget ends, and only that bucket's rows reach the driver.
+Epochs count over the whole chain: one takes only the texts that have had fewer.
 """
 
 import math
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,33 +17,56 @@ from transforms.feeds import Feed
 from transforms.hashing import buckets
 from transforms.identity import ranks
 from transforms.rules.base import Cut, Ledgers, Rule, TooSmall, reach
-from transforms.rules.validation import OVER_BUDGET
-from transforms.rules.verdicts import TRAIN, Verdicts
+from transforms.rules.seen import SEEN
+from transforms.rules.verdicts import OVER_BUDGET, TRAIN, Verdicts
 
+_MOST_USES = 1000  # no source may have more epochs
 _MOST_BUCKETS = 2**14
 _RANKED = row_type("units", rank="<u8")
 
 
-def _ranked(seed: int, verdicts: Verdicts) -> np.ndarray:
-    numbers = (verdicts.having(TRAIN) & (verdicts.rows["units"] > 0)).nonzero()[0]
-    return verdicts.to_send(numbers, _RANKED, rank=ranks(verdicts.rows["identity"][numbers], seed))
+class _End(NamedTuple):
+    """The epoch in which a feed's budget ends, and how many buckets its histogram has."""
+
+    epoch: int
+    buckets: int
 
 
-def _histogram(seed: int, sizes: dict[int, int], verdicts: Verdicts) -> np.ndarray:
-    rows, size = _ranked(seed, verdicts), sizes[verdicts.feed_number]
-    return np.bincount(buckets(rows["rank"], size), rows["units"], size).astype(np.int64)
+def _by_use(verdicts: Verdicts) -> np.ndarray:
+    units = verdicts.rows["units"].clip(0) * verdicts.having(TRAIN)
+    return np.bincount(verdicts.earlier["used"].clip(max=_MOST_USES), units).astype(np.int64)
 
 
-def _last_bucket(seed: int, sizes: dict[int, int], ends: dict[int, tuple[int, int]], verdicts: Verdicts) -> np.ndarray:
-    rows = _ranked(seed, verdicts)
-    return rows[buckets(rows["rank"], sizes[verdicts.feed_number]) == ends[verdicts.feed_number][0]]
+def _ranked(seed: int, end: _End, verdicts: Verdicts) -> np.ndarray:
+    wanted = verdicts.having(TRAIN) & (verdicts.rows["units"] > 0) & (verdicts.earlier["used"] <= end.epoch)
+    return verdicts.to_send(
+        numbers := wanted.nonzero()[0], _RANKED, rank=ranks(verdicts.rows["identity"][numbers], seed)
+    )
+
+
+def _histogram(seed: int, ends: dict[int, _End], verdicts: Verdicts) -> np.ndarray:
+    rows = _ranked(seed, end := ends[verdicts.feed_number], verdicts)
+    return np.bincount(buckets(rows["rank"], end.buckets), rows["units"], end.buckets).astype(np.int64)
+
+
+def _bucket(seed: int, ends: dict[int, _End], wanted: dict[int, tuple[int, int]], verdicts: Verdicts) -> np.ndarray:
+    rows = _ranked(seed, end := ends[verdicts.feed_number], verdicts)
+    return rows[buckets(rows["rank"], end.buckets) == wanted[verdicts.feed_number][0]]
+
+
+def _whole_epochs(by_use: list[int], budget: int) -> tuple[int, int]:
+    """How many epochs of the chain the budget completes, and what is then left of it."""
+    epochs = 0
+    while budget and budget >= (size := sum(by_use[: epochs + 1])):
+        epochs, budget = epochs + 1, budget - size
+    return epochs, budget
 
 
 class Budget(Rule, frozen=True):
     reasons = {OVER_BUDGET: "Not needed for the budget"}
 
     seed: int
-    available: dict[int, int] = {}  # by feed: the units that the earlier rules left
+    by_use: dict[int, list[int]] = {}  # by feed: the units that the earlier rules left, by how often they were used
     epochs: dict[int, int] = {}  # whole ones
     cuts: dict[int, Cut] = {}  # where one more ends
 
@@ -52,53 +76,63 @@ class Budget(Rule, frozen=True):
 
     def settle(self, ledgers: Ledgers) -> Self:
         feeds, budgets = ledgers.feeds, {n: feed.train for n, feed in enumerate(ledgers.feeds) if feed.train}
+        by_use, histograms = dict[int, list[int]](), dict[int, np.ndarray]()
         # With the square root of a feed's documents, neither the histogram nor a bucket is large.
         sizes = {n: min(_MOST_BUCKETS, math.isqrt(t.documents) + 1) for n, t in ledgers.totals(list(budgets)).items()}
-        work = partial(_histogram, self.seed, sizes)
-        histograms = ledgers.collect("Selecting", list(budgets), work, np.dtype(np.int64), add=True)
-        available = {number: int(histograms[number].sum()) for number in budgets}
-        allowed = {number: feeds[number].allowed(has) for number, has in available.items()}
+        if ledgers.indexed:
+            by_use = {n: units.tolist() for n, units in ledgers.add_up("Selecting", list(budgets), _by_use).items()}
+        else:  # every epoch has the same documents, so one pass will do
+            histograms = self._histograms(ledgers, {n: _End(0, sizes[n]) for n in budgets})
+            by_use = {n: [int(histogram.sum())] for n, histogram in histograms.items()}
+        allowed = {number: feeds[number].allowed(units) for number, units in by_use.items()}
 
         # Repeats are for a source that is too small, never for a sample that is.
-        if ledgers.widen(n for n, budget in budgets.items() if budget > min(available[n], allowed[n])):
+        if ledgers.widen(n for n, budget in budgets.items() if budget > min(sum(by_use[n][:1]), allowed[n])):
             return self
         short = [number for number, budget in budgets.items() if budget > allowed[number]]
         if short and ledgers.settings.on_short == "fail":
-            raise TooSmall("\n".join(_shortfall(feeds[n], available[n], ledgers.settings.unit) for n in short))
+            raise TooSmall("\n".join(_shortfall(feeds[n], by_use[n], ledgers.settings.unit) for n in short))
 
-        epochs, ends, cuts = {}, {}, {}
+        epochs, rests = {n: feed.most_epochs for n, feed in enumerate(feeds) if feed.train is None}, {}
         for number, budget in budgets.items():
-            epochs[number], rest = divmod(min(budget, allowed[number]), available[number] or 1)
-            if rest:
-                ends[number] = reach(histograms[number], rest)
-        work = partial(_last_bucket, self.seed, sizes, ends)
+            epochs[number], rests[number] = _whole_epochs(by_use[number], min(budget, allowed[number]))
+        ends = {number: _End(epochs[number], sizes[number]) for number, rest in rests.items() if rest}
+        histograms = histograms or self._histograms(ledgers, ends)
+        wanted, cuts = {number: reach(histograms[number], rests[number]) for number in ends}, {}
+        work = partial(_bucket, self.seed, ends, wanted)
         for number, rows in ledgers.collect("Selecting", list(ends), work, _RANKED).items():
             rows = rows[np.argsort(rows["rank"])]
-            last, units = reach(rows["units"], ends[number][1])
+            last, units = reach(rows["units"], wanted[number][1])
             cuts[number] = Cut(int(rows["rank"][last]), units)
-        return replace(self, available=available, epochs=epochs, cuts=cuts)
+        return replace(self, by_use=by_use, epochs=epochs, cuts=cuts)
 
-    def has(self, split: str, feed: int) -> int | None:
-        return self.available.get(feed) if split == TRAIN else None
+    def _histograms(self, ledgers: Ledgers, ends: dict[int, _End]) -> dict[int, np.ndarray]:
+        return ledgers.add_up("Selecting", list(ends), partial(_histogram, self.seed, ends))
+
+    def has(self, split: str, feed: int) -> list[int] | None:
+        return self.by_use.get(feed) if split == TRAIN else None
 
     def judge(self, verdicts: Verdicts) -> None:
-        if verdicts.feed.train is None:
-            return
-        training = verdicts.having(TRAIN)
-        verdicts.epochs[training] = self.epochs.get(verdicts.feed_number, 0)
-        if cut := self.cuts.get(verdicts.feed_number):
-            order = ranks(verdicts.rows["identity"], self.seed)
+        training, used = verdicts.having(TRAIN), verdicts.earlier["used"]
+        whole, cut = self.epochs.get(verdicts.feed_number, 0), self.cuts.get(verdicts.feed_number)
+        verdicts.epochs[training] = (whole - used).clip(0)[training]
+        if cut:
+            order, training = ranks(verdicts.rows["identity"], self.seed), training & (used <= whole)
             verdicts.epochs += training & (order <= cut.rank)
             verdicts.cap(training & (order == cut.rank), cut.units)
+        verdicts.give(SEEN, (verdicts.epochs == 0) & (used >= max(1, whole + bool(cut))))
         verdicts.give(OVER_BUDGET, verdicts.epochs == 0)
 
 
-def _shortfall(feed: Feed, available: int, unit: str | None) -> str:
+def _shortfall(feed: Feed, by_use: list[int], unit: str | None) -> str:
     assert feed.train is not None
-    epochs = feed.source.max_epochs
-    repeat = f"allow repeats with --max-epochs {-(-feed.train * 100 // available) / 100:g}, " if available else ""
+    epochs, has, allowed = feed.source.max_epochs, sum(by_use), feed.allowed(by_use)
+    spent = sum(used * units for used, units in enumerate(by_use))
+    needed = -(-(feed.train + spent) * 100 // has) / 100 if has else 0
+    repeat = f"allow repeats with --max-epochs {needed:g}, " if has else ""
+    left = f" and {allowed:,} left after the earlier folders" if spent else ""
     return (
-        f"{feed.source.name} has {available:,} {unit} for training, {feed.train - feed.allowed(available):,} short of "
+        f"{feed.source.name} has {has:,} {unit} for training{left}, {feed.train - allowed:,} short of "
         f"the {feed.train:,} asked{f' at {epochs:g} epochs' if epochs != 1 else ''}. "
         f"Lower its budget, {repeat}or take what there is with --on-short take-all."
     )

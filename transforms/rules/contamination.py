@@ -80,7 +80,7 @@ class Contamination(Rule, frozen=True):
     def review(self, ledgers: Ledgers, manifest: Manifest) -> None:
         feeds = [n for n, feed in enumerate(ledgers.feeds) if self.judges_validation or not feed.own_validation]
         work = partial(_removed_by_set, self.reason, len(self.sets))
-        by_feed = ledgers.collect("Counting matches", feeds, work, np.dtype(np.int64), add=True)
+        by_feed = ledgers.add_up("Counting matches", feeds, work)
         removed = sum((each for each in by_feed.values() if len(each)), np.zeros(len(self.sets), np.int64))
         index = load_shared(self.index, _BYTE, _index)
         chosen = (index.sets, index.sets[index.sizes == 0], index.sets[list(ledgers.found(self, feeds))])

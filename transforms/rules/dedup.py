@@ -10,8 +10,7 @@ from corpusio.columns import row_type
 from corpusio.settings import PrepareSettings
 from transforms.hashing import first_copies, hash_numbers
 from transforms.rules.base import Ledgers, Regrouping, Rule
-from transforms.rules.validation import VALIDATION_COPY
-from transforms.rules.verdicts import MARK, PLACE, TRAIN, VALIDATION, Marks, Verdicts
+from transforms.rules.verdicts import MARK, PLACE, TRAIN, VALIDATION, VALIDATION_COPY, Marks, Verdicts
 
 DUPLICATE = "duplicate"
 _COPY = row_type("hash", key="<u8", held_out=bool, **PLACE)

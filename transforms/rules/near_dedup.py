@@ -28,11 +28,12 @@ _MARK = np.dtype([*PLACE.items(), ("near", bool), *((f"original_{name}", _SENT[n
 
 
 def _send(verdicts: Verdicts) -> np.ndarray:
-    numbers = verdicts.having(TRAIN, VALIDATION).nonzero()[0]
+    held_out = verdicts.having(VALIDATION) | verdicts.earlier["in_validation"]
+    numbers = (verdicts.having(TRAIN) | held_out).nonzero()[0]
     keys = np.column_stack([verdicts.rows["bands"][numbers], hash_numbers(verdicts.rows["hash"][numbers])])
     by_hash, numbers = np.tile(np.arange(BANDS + 1) == BANDS, len(numbers)), np.repeat(numbers, BANDS + 1)
     keys = keys.ravel() >> np.uint64(12) << np.uint64(12) | by_hash.astype(np.uint64) << np.uint64(11)
-    return verdicts.to_send(numbers, _SENT, key=keys, by_hash=by_hash, held_out=verdicts.having(VALIDATION)[numbers])
+    return verdicts.to_send(numbers, _SENT, key=keys, by_hash=by_hash, held_out=held_out[numbers])
 
 
 def _receive(parts: Iterator[np.ndarray]) -> Iterator[np.ndarray]:

@@ -12,9 +12,8 @@ from corpusio.settings import PrepareSettings
 from transforms.hashing import HashSet, contains, grouped
 from transforms.identity import ranks, validation_keys
 from transforms.rules.base import Cut, Ledgers, Regrouping, Rule, TooSmall, reach
-from transforms.rules.verdicts import TRAIN, VALIDATION, Verdicts
+from transforms.rules.verdicts import OVER_BUDGET, TRAIN, VALIDATION, VALIDATION_COPY, Verdicts
 
-VALIDATION_COPY, OVER_BUDGET = "validation_copy", "over_budget"
 _RANK = np.dtype("<u8")
 _CANDIDATE = row_type("hash", "units", key="<u8", rank=_RANK, feed="<i4", original=HASH)
 _SPARE_DOCUMENTS = 100  # so that a small budget is seldom missed by chance
@@ -34,7 +33,7 @@ def _distinct(candidates: np.ndarray) -> np.ndarray:
 def _candidates(seed: int, shares: dict[int, float], verdicts: Verdicts) -> np.ndarray:
     rows, feed = verdicts.rows, verdicts.feed
     keys = validation_keys(rows["hash"], seed, feed.source.name)
-    wanted = verdicts.having(TRAIN) & (keys / 2**64 <= shares[verdicts.feed_number])
+    wanted = verdicts.having(TRAIN) & ~verdicts.earlier["in_training"] & (keys / 2**64 <= shares[verdicts.feed_number])
     numbers = (wanted if feed.validation is None else wanted & (rows["units"] > 0)).nonzero()[0]
     order = ranks(rows["identity"][numbers], seed)
     columns = {"key": keys[numbers], "rank": order, "original": verdicts.originals[numbers]}
@@ -71,8 +70,8 @@ class Validation(Rule, frozen=True):
         return settled
 
     def _choose(self, ledgers: Ledgers, budgets: dict[int, int | None], shares: dict[int, float]) -> Self:
-        kept = ledgers.kept_hashes() if ledgers.kept_split == VALIDATION else None
-        taken, cuts = dict.fromkeys(budgets, 0), {}
+        kept = ledgers.kept_validation()
+        taken, cuts, differs = dict.fromkeys(budgets, 0), {}, set[int]()
         chosen, barred = [np.empty(0, _RANK)], [np.empty(0, HASH) if kept is None else kept]
         send = partial(_candidates, self.seed, shares)
         for part in ledgers.regroup(
@@ -87,15 +86,17 @@ class Validation(Rule, frozen=True):
                     last, units = reach(rows["units"], budget - before)
                     rows, cuts[number] = rows[: last + 1], Cut(int(rows["rank"][last]), units)
                 if kept is not None and not ledgers.feeds[number].own_validation:  # the folder's choice stands
-                    rows = rows[contains(kept, rows["hash"])]
+                    listed = contains(kept, rows["hash"])
+                    differs |= {number} if not listed[: len(rows) - (number in cuts)].all() else set()
+                    rows = rows[listed] if number in differs else rows  # its last may have been cut to nothing
                 chosen.append(rows["rank"].copy())
                 barred += [rows["hash"].copy(), rows["original"][rows["original"] != rows["hash"]]]
         short = {number: taken[number] for number, budget in budgets.items() if budget and number not in cuts}
         ranks_url, hashes_url = (ledgers.share(np.sort(np.concatenate(each))) for each in (chosen, barred))
         return replace(self, chosen=ranks_url, barred=hashes_url, cuts=dict(sorted(cuts.items())), short=short)
 
-    def has(self, split: str, feed: int) -> int | None:
-        return self.short.get(feed) if split == VALIDATION else None
+    def has(self, split: str, feed: int) -> list[int] | None:
+        return [self.short[feed]] if split == VALIDATION and feed in self.short else None
 
     def judge(self, verdicts: Verdicts) -> None:
         feed, order = verdicts.feed, ranks(verdicts.rows["identity"], self.seed)
@@ -114,5 +115,6 @@ def _shortfall(ledgers: Ledgers, number: int, has: int) -> str:
     return (
         f"{feed.source.name} has {has:,} {ledgers.settings.unit} of distinct text for validation, "
         f"{feed.validation - has:,} short of the {feed.validation:,} asked. "
-        "Lower --validation-units, or use --on-short take-all."
+        + "Only texts that no earlier folder trains on count. " * bool(ledgers.indexed)
+        + "Lower --validation-units, or use --on-short take-all."
     )

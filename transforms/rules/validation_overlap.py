@@ -9,11 +9,11 @@ from corpusio.columns import HASH, row_type
 from corpusio.errors import InputError
 from corpusio.row_files import load_shared
 from corpusio.settings import PrepareSettings
+from tokenizer.load import decoder_of
 from transforms.documents import Documents
-from transforms.hashing import HashSet
+from transforms.hashing import HashSet, hash_texts
 from transforms.rules.base import Ledgers, Match
 from transforms.rules.contamination import Contamination
-from transforms.rules.validation import Validation
 from transforms.rules.verdicts import PLACE, VALIDATION, Verdicts
 
 MAX_BYTES = 100 * 10**6  # every worker holds their n-grams
@@ -39,7 +39,9 @@ class ValidationOverlap(Contamination, frozen=True):
     def load(self, ledgers: Ledgers) -> Self:
         feeds = [number for number, feed in enumerate(ledgers.feeds) if feed.validation != 0]
         by_feed, totals = ledgers.collect("Finding validation", feeds, _held_out, _HELD_OUT), ledgers.totals(feeds)
+        earlier = [each for each in ledgers.indexed if each.shard.split == VALIDATION]
         size = sum(len(by_feed[n]) * totals[n].bytes / (totals[n].documents or 1) for n in feeds)
+        size += sum(counts.bytes for each in earlier for counts in each.shard.counts.values())
         if size > MAX_BYTES:
             raise InputError(
                 f"Validation has about {size / 1e6:,.0f} MB of text, and --decontaminate-validation can hold "
@@ -49,8 +51,15 @@ class ValidationOverlap(Contamination, frozen=True):
         texts = iter(ledgers.texts("Reading validation", places))
         sets = {f"validation/{ledgers.feeds[n].source.name}": [next(texts) for _ in by_feed[n]] for n in feeds}
         items = [(Match(place), "") for place in places[[*PLACE, "slice", "line"]].tolist()]
-        (validation,) = (rule for rule in ledgers.rules if isinstance(rule, Validation))
-        return replace(self.holding(ledgers, sets, items), barred=validation.barred)
+        for folder, shard, _ in earlier:  # in a chain, a source's validation is in one folder, and its shards follow on
+            for source, text in folder.documents(shard, decoder_of(folder)):
+                (own := sets.setdefault(name := f"validation/{source}", [])).append(text)
+                items.append((Match(set=name, item=f"{folder.url}, document {len(own)}"), text))
+        hashes = [
+            hash_texts([text for own in sets.values() for text in own]),
+            *(e.folder.hashes(e.shard) for e in earlier),
+        ]
+        return replace(self.holding(ledgers, sets, items), barred=ledgers.share(np.sort(np.concatenate(hashes))))
 
     def searched(self, documents: Documents) -> list[str]:
         """Not validation and its exact copies, or every item would count as found."""

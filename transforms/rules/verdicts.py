@@ -11,8 +11,10 @@ from corpusio.storage import join
 from transforms.feeds import Feed
 
 TRAIN, VALIDATION = "train", "validation"  # any other verdict is a reason to leave a document out
+VALIDATION_COPY, OVER_BUDGET = "validation_copy", "over_budget"  # more than one rule gives these
 PLACE: dict[str, Any] = {"piece": "<i4", "document": "<u4"}  # the columns that lead a row back to its document
 MARK = np.dtype(list(PLACE.items()))
+_EARLIER = np.dtype([("used", "<i8"), ("in_training", bool), ("in_validation", bool)])
 _MARKS_BITS = 16  # of a document's number, that one file of marks covers
 
 
@@ -29,6 +31,7 @@ class Verdicts:
 
     def __post_init__(self) -> None:
         self.epochs = np.ones(len(self.rows), np.int32)
+        self.earlier = np.zeros(len(self.rows), _EARLIER)  # what the folders before this one did with each text
         self.rule = 0  # the number of the one that is judging
         self.given_by = np.zeros(len(self.rows), np.uint8)
         self._codes, self._names = np.zeros(len(self.rows), np.uint8), [TRAIN]

@@ -52,11 +52,11 @@ class Cluster:
                 )
         if not scratch and not self._service.shares_disk:
             raise UsageError(f"{self._runner} needs a bucket for scratch data. Add --work-dir or --temp_location.")
-        self._scratch, self._folder, self._stack = scratch, "", ExitStack()
+        self.scratch, self._folder, self._stack = scratch, "", ExitStack()
 
     def _start(self) -> str:
         self._stack.enter_context(quiet_beam())
-        scratch = self._scratch or self._stack.enter_context(TemporaryDirectory())
+        scratch = self.scratch or self._stack.enter_context(TemporaryDirectory())
         folder = storage.join(scratch, f".stages-{uuid.uuid4().hex[:12]}")
         if storage.is_local(folder):
             if not os.path.exists(scratch):

@@ -1,0 +1,134 @@
+"""A chain: the prepared folders that a job continues under --after, and what their indexes say of each text."""
+
+import logging
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from corpusio import storage
+from corpusio.columns import row_type
+from corpusio.errors import InputError, UsageError
+from corpusio.folders import index
+from corpusio.folders.manifest import MANIFEST, Link, Shard
+from corpusio.folders.prepared import PreparedFolder
+from corpusio.formats.base import DamagedFile
+
+# Of a text: how often it was trained on, and whether training and validation hold it. Under --seen, training can
+# hold a text that was never reached.
+USE = row_type("hash", used="<u4", in_training=bool, in_validation=bool)
+
+
+class IndexedShard(NamedTuple):
+    folder: PreparedFolder
+    shard: Shard
+    seen_to: int | None = None  # the position in its stream at which training stopped
+
+    @property
+    def file(self) -> storage.Written:
+        return self.shard.files[-1]
+
+    def uses(self) -> Iterator[np.ndarray]:
+        """A USE row for each document that begins in it."""
+        url, is_training = storage.join(self.folder.url, self.file.path), self.shard.split == "train"
+        if storage.checksum(url) != self.file.xxh3_128:
+            raise DamagedFile(url, "it has changed since its folder was written")
+        batches = self.folder.index(self.shard, ["hash", "chunk"])
+        for batch, positions in zip(batches, self.folder.positions(self.shard), strict=True):
+            rows = np.zeros(len(batch), USE)
+            rows["hash"], rows["in_training"], rows["in_validation"] = (
+                index.column(batch, "hash"),
+                is_training,
+                not is_training,
+            )
+            rows["used"] = is_training and (self.seen_to is None or positions < self.seen_to)
+            yield rows[index.column(batch, "chunk") == 0]
+
+
+def add_uses(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For rows with USE's columns: one for each text, ascending by hash, and which of those each row's is."""
+    hashes, texts = np.unique(rows["hash"], return_inverse=True)
+    totals = np.empty(len(hashes), USE)
+    totals["hash"] = hashes
+    for name in ("used", "in_training", "in_validation"):
+        totals[name] = np.bincount(texts, rows[name], len(hashes))
+    return totals, texts
+
+
+class Phase(NamedTuple):
+    """A folder of a chain."""
+
+    folder: PreparedFolder
+    seen: int | None  # how many of its training tokens were trained on, if not all
+
+    def shards(self) -> list[IndexedShard]:
+        stops = self._stops()
+        return [IndexedShard(self.folder, s, stops.get((s.split, s.name))) for s in self.folder.manifest.shards]
+
+    def _stops(self) -> dict[tuple[str, str], int]:
+        """Streams follow one another in the order of their files' names, as offsets do in `inspect`."""
+        if (left := self.seen) is None:
+            return {}
+        format, layout, stops = self.folder.default_format, self.folder.layout, {}
+        streams = self.folder.streams("train").values()
+        for shards in sorted(streams, key=lambda own: [path for s in own for path in format.paths(s, layout)][:1]):
+            stops["train", shards[0].name] = min(left, sum(len(format.served(shard, layout)) for shard in shards))
+            left -= stops["train", shards[0].name]
+        return stops
+
+    def link(self, output: str) -> Link:
+        url = self.folder.url
+        beside = storage.is_local(url) and storage.is_local(output)
+        return Link(url, os.path.relpath(url, output) if beside else None, fingerprint(self.folder), self.seen)
+
+
+def fingerprint(folder: PreparedFolder) -> str:
+    """Of the documents that it holds, and their order."""
+    return xxhash.xxh3_128_hexdigest("".join(shard.files[-1].xxh3_128 for shard in folder.manifest.shards).encode())
+
+
+def follow(start: str, link: Link) -> Phase | str | None:
+    """The folder that a link of `start` leads to; else where one stands that has changed; else None.
+
+    Folders that were moved together are still found.
+    """
+    moved = link.relative and storage.is_local(start) and os.path.normpath(os.path.join(start, link.relative))
+    found = [folder for url in dict.fromkeys([moved, link.url]) if url and (folder := PreparedFolder.find(url))]
+    same = (Phase(folder, link.seen) for folder in found if fingerprint(folder) == link.fingerprint)
+    return next(same, None) or (found[0].url if found else None)
+
+
+def read_chain(after: str | None, seen: int | None, output: str | None) -> list[Phase]:
+    """The earliest comes first."""
+    if after is None:
+        return []
+    if (last := PreparedFolder.find(after)) is None:
+        raise InputError(
+            f"--after {storage.redact(after)}: no finished prepared folder is there. Check the path, or finish its job."
+        )
+    chain = []
+    for link in last.manifest.after:
+        if not isinstance(phase := follow(after, link), Phase):
+            problem = f"{phase}, which has changed since" if phase else f"{link.url}, which is gone"
+            raise InputError(
+                f"{after} continues {problem}. Restore that folder: its {MANIFEST} and {index.FOLDER}/ are enough."
+            )
+        chain.append(phase)
+    chain.append(Phase(last, _checked(last, seen)))
+    if output and any(
+        storage.is_within(p.folder.url, output) and storage.is_within(output, p.folder.url) for p in chain
+    ):
+        raise UsageError(f"{output} is one of the folders that --after continues. Choose another --output.")
+    return chain
+
+
+def _checked(folder: PreparedFolder, seen: int | None) -> int | None:
+    if seen is not None and folder.manifest.tokenizer is None:
+        raise UsageError(f"--seen counts tokens, and {folder.url} was prepared without a tokenizer. Leave --seen out.")
+    if seen is not None and seen > (tokens := sum(shard.tokens for shard in folder.shards("train"))):
+        logging.getLogger("tokenloom").warning(
+            f"{folder.url} has only {tokens:,} training tokens, so all count as seen."
+        )
+    return seen
