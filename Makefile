@@ -22,6 +22,7 @@ lint: $(VENV)/.ready
 	$(VENV)/bin/lint-imports
 
 bench: $(ALL)/.ready  ## CORPUS=folder holding english/, world/ and code/; any that is missing is built
+	$(ALL)/bin/uv pip install -q --python $(ALL)/bin/python --compile-bytecode -c requirements.txt -r requirements-bench.txt
 	$(ALL)/bin/python -m benchmarks $(or $(CORPUS),.bench/corpus) $(ARGS)
 
 install: $(VENV)/.ready

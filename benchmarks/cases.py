@@ -13,6 +13,7 @@ import xxhash
 from benchmarks.corpus import ensure
 
 EOT = 50256
+_SIGNATURE = 8 * 8 + 4  # bytes of a document in one of datatrove's buckets. It skips the few under five words
 OUT = "{out}"  # stands for a fresh folder in a command
 
 
@@ -73,6 +74,19 @@ def _tokens(_: Path, printed: str) -> object:
     return json.loads(printed)["training_tokens_count"]
 
 
+def _rows_read(_: Path, printed: str) -> int:
+    return json.loads(printed)["rows"]["read"]
+
+
+def _items(files: list[Path], work: Path) -> Path:
+    """An evaluation set the size of GSM8K: 50 words from every 20th document that has so many plain ones."""
+    documents = (json.loads(line)["text"] for file in files for line in file.read_bytes().splitlines()[::20])
+    passages = (text.split()[:50] for text in documents)
+    texts = [" ".join(words) for words in passages if sum(map(str.isalpha, words)) >= 20]
+    (path := work / "items.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return path
+
+
 def _tokenloom(*arguments: object) -> list[str]:
     return [str(Path(sys.executable).with_name("tokenloom")), *map(str, arguments), "--json"]
 
@@ -130,6 +144,41 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
             f"shuffled `prepare` of {budget // 10**6}M tokens, code", "our `--no-shuffle`", ours, theirs, slower=2.5
         )
 
+    def cleaning(flag: str) -> Case:
+        more = [flag, *([_items(files("english"), work)] if flag == "--decontaminate" else [])]
+        ours, theirs = (Side(llmc(ensure(root, "code"), *flags), _rows_read) for flags in (more, []))
+        return Case(f"shuffled `prepare {flag}`, code", "the same without it", ours, theirs, slower=2.5)
+
+    def decontamination() -> Case:
+        english, items = ensure(root, "english"), _items(files("english"), work)
+        texts = [json.loads(line)["text"] for line in items.read_text().splitlines()]
+
+        def kept(folder: Path, _: str) -> object:
+            left = " ".join(" ".join(row["text"].split()) for row in _rows(folder / "jsonl"))
+            return [text for text in texts[::50] if text in left]
+
+        ours = Side(_tokenloom("prepare", english, "--no-shuffle", "--decontaminate", items, "--output", OUT), kept)
+        theirs = Side(_peer("datatrove_ngrams", english, items), kept, reaps_workers=False)
+        return Case("`prepare --decontaminate` to `jsonl`, english", "datatrove's n-gram filter", ours, theirs, 20)
+
+    def near_duplicates() -> Case:
+        def signed(folder: Path, _: str) -> object:
+            return round(sum(file.stat().st_size for file in folder.glob("signatures/bucket_000/*")) / _SIGNATURE, -3)
+
+        command = _tokenloom(
+            "prepare", english := ensure(root, "english"), "--no-shuffle", "--near-dedup", "--output", OUT
+        )
+        ours = Side(command, lambda folder, printed: round(_rows_read(folder, printed), -3))
+        theirs = Side(_peer("datatrove_minhash", english), signed, reaps_workers=False)
+        return Case("`prepare --near-dedup` to `jsonl`, english", "datatrove's signatures alone", ours, theirs, 20)
+
+    def holding_out() -> Case:
+        with (data := work / "tiny.jsonl").open("w") as file:
+            file.writelines(f'{{"text":"document {number}"}}\n' for number in range(3_000_000))
+        command = _tokenloom("prepare", data, "--unit", "documents", "--output", OUT)
+        ours, theirs = Side([*command, "--validation-units", "1.5M"], _rows_read), Side(command, _rows_read)
+        return Case("holding out half of 3M tiny documents", "holding out none", ours, theirs, slower=2.5)
+
     def words(name: str) -> Case:
         command = _tokenloom(
             "prepare", corpus := ensure(root, name), "--no-shuffle", "--max-length", 512, "--output", OUT
@@ -179,6 +228,11 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
         "limit": versus_limit,
         "count": counting,
         "shuffle": shuffled,
+        "validation": holding_out,
+        "decontaminate": lambda: cleaning("--decontaminate"),
+        "near-dedup": lambda: cleaning("--near-dedup"),
+        "datatrove-ngrams": decontamination,
+        "datatrove-minhash": near_duplicates,
         "words-english": lambda: words("english"),
         "words-world": lambda: words("world"),
         "export": lambda: export("to_json", "`datasets`' `to_json`, two processes", faster=3),

@@ -24,6 +24,36 @@ def datatrove(corpus: str, output: str, tokenizer: str) -> None:
     LocalPipelineExecutor([JsonlReader(corpus), encode], tasks=2, workers=2, logging_dir=f"{output}/logs").run()
 
 
+def datatrove_minhash(corpus: str, output: str) -> None:
+    """Only the first of its four steps: the signatures."""
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline.dedup import MinhashDedupSignature
+    from datatrove.pipeline.readers import JsonlReader
+
+    steps = [JsonlReader(corpus), MinhashDedupSignature(f"{output}/signatures")]
+    LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=f"{output}/logs").run()
+
+
+def datatrove_ngrams(corpus: str, output: str, items: str) -> None:
+    """Its own indexer needs lighteval, so the items are hashed here with the filter's functions."""
+    import numpy as np
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline.decont import NGramsDecontConfig, NGramsDecontFilter
+    from datatrove.pipeline.readers import JsonlReader
+    from datatrove.pipeline.writers import JsonlWriter
+    from datatrove.utils.text import ngrams, simplify_text
+
+    def step() -> NGramsDecontFilter:
+        return NGramsDecontFilter(output, NGramsDecontConfig(n_grams=13))
+
+    own = step()
+    words = (own.tokenizer.word_tokenize(simplify_text(text, own.config.norm_config)) for text in _texts(items))
+    hashes = [own.hash_func(" ".join(gram)) for each in words for gram in ngrams(each, 13)]
+    np.array(hashes, own.config.hash_config.np_descr).tofile(f"{output}/items.index.hashes")
+    steps = [JsonlReader(corpus), step(), JsonlWriter(f"{output}/jsonl")]
+    LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=f"{output}/logs").run()
+
+
 def gigatoken(corpus: str, output: str, tokenizer: str) -> None:
     """The limit: no markers, counts, checks or shards, and the whole corpus in memory."""
     import awkward
@@ -66,5 +96,14 @@ def reference(corpus: str, output: str, tokenizer: str) -> None:
 
 
 if __name__ == "__main__":
-    peers = (datatrove, gigatoken, words_loop, to_json, to_json_without_isal, reference)
+    peers = (
+        datatrove,
+        datatrove_minhash,
+        datatrove_ngrams,
+        gigatoken,
+        words_loop,
+        to_json,
+        to_json_without_isal,
+        reference,
+    )
     {peer.__name__: peer for peer in peers}[sys.argv[1]](*sys.argv[2:])

@@ -52,3 +52,12 @@ def test_two_thousand_sources(tmp_path):
     mix = recipe(tmp_path, data, train_units="400k", validation_units=20, dedup=True)
     counts = prepare("--recipe", mix, "--output", tmp_path / "out", most=GIGABYTE // 2)
     assert counts["totals"]["words"] == 440_000
+
+
+def test_a_page_with_a_million_variants(tmp_path):
+    chance = random.Random(0)
+    page = " ".join(f"w{chance.randrange(10**4)}" for _ in range(60))
+    with gzip.open(tmp_path / "variants.jsonl.gz", "wt", compresslevel=1) as file:  # one piece
+        file.writelines(f'{{"text":"{page} {n}"}}\n' for n in range(1_000_000))
+    counts = prepare(tmp_path / "variants.jsonl.gz", "--output", tmp_path / "out", "--near-dedup", most=GIGABYTE * 0.7)
+    assert counts["totals"]["documents"] == 1

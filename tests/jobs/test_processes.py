@@ -18,7 +18,9 @@ from tests.helpers import ALL_FORMATS, COMMAND, run_command, sentences, shard_by
 def job(tmp_path_factory, bpe):
     """A call of prepare that goes through every stage."""
     data = write_jsonl(tmp_path_factory.mktemp("data") / "web.jsonl", sentences(8000, longest=200))
-    budgets = ["--train-units", "900k", "--validation-units", "9k", "--units-per-shard", "100k", "--dedup"]
+    budgets = ["--train-units", "900k", "--validation-units", "2k", "--units-per-shard", "100k", "--dedup"]
+    items = write_jsonl(data.with_name("quiz.jsonl"), sentences(40, longest=200))
+    budgets += ["--near-dedup", "--decontaminate", items, "--decontaminate-validation", "--max-epochs", 2]
     return ["prepare", data, "--tokenizer", bpe, "--format", ALL_FORMATS, "--block-size", 129, *budgets]
 
 
