@@ -1,6 +1,7 @@
 """The one reader of a prepared folder: its settings, index, ids, text and tokenizer, in whatever formats it has."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -36,6 +37,7 @@ class PreparedFolder:
         self.settings = restored(manifest.settings, PrepareSettings, storage.join(url, MANIFEST))
         self.formats = [FORMATS[name] for name in self.layout.formats]
         self.id_formats = [each for each in self.formats if each.holds_ids]
+        self.default_format = (self.id_formats or self.formats)[0]  # the one whose offsets are meant
         self.has_text = TEXT_FORMAT in self.layout.formats
         self._streams = manifest.streams()
 
@@ -48,6 +50,11 @@ class PreparedFolder:
     @classmethod
     def holding(cls, file_url: str) -> "tuple[PreparedFolder, Shard] | None":
         """The folder and the shard whose text a file is. Only a file with such a name costs a look for a manifest."""
+        urls = [file_url, os.path.realpath(file_url)] if storage.is_local(file_url) else [file_url]
+        return next(filter(None, map(cls._holding, dict.fromkeys(urls))), None)
+
+    @classmethod
+    def _holding(cls, file_url: str) -> "tuple[PreparedFolder, Shard] | None":
         named = re.fullmatch(f"(.*)/({FORMATS[TEXT_FORMAT].shard_path})", file_url)
         if not named or not (folder := cls.find(named[1])) or not folder.has_text:
             return None
