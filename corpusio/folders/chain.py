@@ -127,7 +127,8 @@ def read_chain(after: str | None, seen: int | None, output: str | None) -> list[
 def _checked(folder: PreparedFolder, seen: int | None) -> int | None:
     if seen is not None and folder.manifest.tokenizer is None:
         raise UsageError(f"--seen counts tokens, and {folder.url} was prepared without a tokenizer. Leave --seen out.")
-    if seen is not None and seen > (tokens := sum(shard.tokens for shard in folder.shards("train"))):
+    tokens = sum(len(folder.default_format.extent(shard, folder.layout)) for shard in folder.shards("train"))
+    if seen is not None and seen > tokens:
         logging.getLogger("tokenloom").warning(
             f"{folder.url} has only {tokens:,} training tokens, so all count as seen."
         )

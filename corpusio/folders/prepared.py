@@ -74,9 +74,12 @@ class PreparedFolder:
     def index(self, shard: Shard, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         return index.read(self.url, shard, columns)
 
-    def positions(self, shard: Shard, padded: bool = True) -> Iterator[np.ndarray]:
-        """In step with the batches of `index`: each example's first position in its stream, padding included."""
-        if self.layout.pack and padded:
+    def positions(self, shard: Shard, format: Format | None = None) -> Iterator[np.ndarray]:
+        """In step with the batches of `index`: each example's first position in its stream.
+
+        Padding counts if the format, by default the `default_format`, stores it.
+        """
+        if self.layout.pack and (format or self.default_format).pads:
             yield from (index.column(batch, "position") for batch in self.index(shard, ["position"]))
             return
         position = shard.start
@@ -89,7 +92,7 @@ class PreparedFolder:
         """Each example's ids, markers included, from a format that holds them."""
         format = min(self.id_formats, key=lambda each: not each.pads)  # one that need not be decompressed
         reader = IdReader(self, format, self.onward(shard), at := format.extent(shard, self.layout).start)
-        for batch, starts in zip(self.index(shard, ["tokens"]), self.positions(shard, format.pads), strict=True):
+        for batch, starts in zip(self.index(shard, ["tokens"]), self.positions(shard, format), strict=True):
             for start, count in zip(starts.tolist(), batch["tokens"].to_pylist(), strict=True):
                 yield reader.take(start - at + count)[start - at :]
                 at = start + count

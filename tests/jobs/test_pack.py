@@ -89,7 +89,13 @@ def test_every_token_is_kept_and_only_long_documents_are_cut(packed, bpe):
 
 @pytest.mark.parametrize("no_shuffle", [False, True])
 def test_rows_owe_nothing_to_spools_buckets_or_shards(tmp_path, bpe, small_windows, monkeypatch, no_shuffle):
-    options = {"format": "parquet,llmc", "no_shuffle": no_shuffle, "train_units": 4000, "max_epochs": 3, "units_per_shard": 600}
+    options = {
+        "format": "parquet,llmc",
+        "no_shuffle": no_shuffle,
+        "train_units": 4000,
+        "max_epochs": 3,
+        "units_per_shard": 600,
+    }
     first = prepare(tmp_path, bpe, "first", **options)
     assert len({tuple(shard["windows"]) for shard in manifest_of(first)["shards"]}) > 5
     assert sum(len(row["input_ids"]) for row in packed_rows(first)) == 4000
@@ -209,3 +215,13 @@ def test_discarding_most_of_a_source_names_pack(cli, tmp_path, bpe, length, warn
     job = [write_jsonl(tmp_path / "t.jsonl", TEXTS), "--output", tmp_path / "out", "--tokenizer", bpe]
     done = cli("prepare", *job, "--max-length", length, "--drop-remainder")
     assert (done.code, "use --pack" in done.err) == (0, warns)
+
+
+@pytest.mark.parametrize("format", ["llmc", "parquet"])
+def test_seen_counts_a_packed_folders_offsets_as_inspect_does(tmp_path, bpe, format):
+    first = prepare(tmp_path, bpe, format=format, units_per_shard=1500, validation_path=())
+    view = SplitView(PreparedFolder.find(str(first)), "train")
+    stop = lookup.packed_row(view, 40).stop
+    begun = {each.row - 1 for each in lookup.tokens(view, 0, stop).documents if each.chunk == 0}
+    tokenloom.prepare(tmp_path / "web.jsonl", tmp_path / "next", after=first, seen=stop, workers=1)
+    assert sorted(texts_of(tmp_path / "next")) == sorted(text for n, text in enumerate(TEXTS) if n not in begun)
