@@ -61,3 +61,12 @@ def test_a_page_with_a_million_variants(tmp_path):
         file.writelines(f'{{"text":"{page} {n}"}}\n' for n in range(1_000_000))
     counts = prepare(tmp_path / "variants.jsonl.gz", "--output", tmp_path / "out", "--near-dedup", most=GIGABYTE * 0.7)
     assert counts["totals"]["documents"] == 1
+
+
+def test_packing_eight_million_tiny_documents(tmp_path, bpe):
+    with (tmp_path / "tiny.jsonl").open("w") as file:
+        file.writelines(f'{{"text":"n{n}"}}\n' for n in range(8_000_000))
+    options = ["--tokenizer", bpe, "--format", "parquet,llmc", "--pack", 2048]
+    counts = prepare(tmp_path / "tiny.jsonl", "--output", tmp_path / "out", *options)
+    assert counts["totals"]["documents"] == 8_000_000
+    assert counts["padding_tokens"] < 0.004 * counts["training_tokens_count"]
