@@ -38,6 +38,10 @@ class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
         None
     )
 
+    @property
+    def has_validation(self) -> bool:
+        return bool(self.validation_units or self.validation_path or self.validation_split)
+
 
 class Reading(Struct, frozen=True, kw_only=True):
     name: Annotated[str, option("Name in counts and file names. Default: from the input.")] = ""
@@ -130,7 +134,7 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
 
     @property
     def has_validation(self) -> bool:
-        return any(each.validation_units or each.validation_path or each.validation_split for each in self.sources)
+        return any(source.has_validation for source in self.sources)
 
 
 class AuditSettings(Reading, frozen=True, kw_only=True):

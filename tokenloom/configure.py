@@ -1,5 +1,6 @@
 """From flags or keywords, and a recipe, to a job's checked settings."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from tokenloom.values import check_keys, convert
 
 RUNNING = ("workers", "runner", "work_dir", "hf_token_secret")
 _PREPARING = options_of(PrepareSettings).keys() - options_of(CountSettings).keys()
+_CLEANING = {"where", "exclude", "decontaminate"}
 _WHICH_DATA = ("path", "dataset")
 
 
@@ -53,6 +55,11 @@ class Signature(Generic[S]):
         if sum(map(bool, ways)) != 1:
             raise UsageError("Give exactly one input: files, folders or URLs; or --dataset NAME; or --recipe FILE.")
         shared, own = self._read_recipe(storage.absolute(str(recipe_url))) if recipe_url else ({}, [{}])
+
+        for key in _CLEANING & called.keys():
+            if any(values.get(key, called[key]) != called[key] for values in (shared, *own)):
+                message = "%s replaces the recipe's `%s`, and does not add to it. For both, put them in the recipe."
+                logging.getLogger("tokenloom").warning(message, self.options[key].flag, key)
 
         def only(values: dict[str, Any], options: Iterable[str]) -> dict[str, Any]:
             return {key: values[key] for key in options if key in values}

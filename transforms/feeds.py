@@ -9,7 +9,7 @@ from fractions import Fraction
 from msgspec.structs import replace
 
 from corpusio.errors import UsageError
-from corpusio.folders.chain import Phase
+from corpusio.folders.chain import Phase, held_out_sources
 from corpusio.settings import MixSource, PrepareSettings
 
 
@@ -73,7 +73,7 @@ def training_budgets(settings: PrepareSettings) -> list[int | None]:
 
 def make_feeds(settings: PrepareSettings, chain: list[Phase]) -> list[Feed]:
     """A source that has validation in the chain gets no new one."""
-    has_validation = {name for phase in chain for shard in phase.folder.shards("validation") for name in shard.counts}
+    has_validation = held_out_sources(chain)
     feeds = []
     for number, (source, budget) in enumerate(zip(settings.sources, training_budgets(settings), strict=True)):
         if source.validation_path and source.validation_split:
@@ -93,7 +93,7 @@ def make_feeds(settings: PrepareSettings, chain: list[Phase]) -> list[Feed]:
         elif source.validation_split:
             own = replace(source, split=source.validation_split)
         wanted = 0 if source.name in has_validation else source.validation_units
-        if source.name in has_validation and (own or source.validation_units):
+        if source.name in has_validation and source.has_validation:
             logging.getLogger("tokenloom").info(
                 "%s keeps the validation that it has in an earlier folder.", source.name
             )

@@ -106,14 +106,15 @@ def read_chain(after: str | None, seen: int | None, output: str | None) -> list[
         return []
     if (last := PreparedFolder.find(after)) is None:
         raise InputError(
-            f"--after {storage.redact(after)}: no finished prepared folder is there. Check the path, or finish its job."
+            f"--after {storage.redact(after)}: no finished prepared folder is there, on a disk or in a bucket. "
+            "Check the path, or finish its job."
         )
     chain = []
     for link in last.manifest.after:
         if not isinstance(phase := follow(after, link), Phase):
             problem = f"{phase}, which has changed since" if phase else f"{link.url}, which is gone"
             raise InputError(
-                f"{after} continues {problem}. Restore that folder: its {MANIFEST} and {index.FOLDER}/ are enough."
+                f"{after} continues {problem}. Restore that folder, or at least its {MANIFEST} and {index.FOLDER}/."
             )
         chain.append(phase)
     chain.append(Phase(last, _checked(last, seen)))
@@ -122,6 +123,11 @@ def read_chain(after: str | None, seen: int | None, output: str | None) -> list[
     ):
         raise UsageError(f"{output} is one of the folders that --after continues. Choose another --output.")
     return chain
+
+
+def held_out_sources(chain: list[Phase]) -> set[str]:
+    """Those that have validation in it."""
+    return {name for phase in chain for shard in phase.folder.shards("validation") for name in shard.counts}
 
 
 def _checked(folder: PreparedFolder, seen: int | None) -> int | None:

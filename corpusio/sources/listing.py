@@ -26,7 +26,7 @@ _DESCRIPTIONS = {MANIFEST, JOURNAL, DATASET_DICT, DATASET_STATE}
 
 
 def list_source(source: Source, *, exclude: tuple[str, ...] = (), default_split: str = "train") -> Listing:
-    """A source's files. `exclude` holds the job's own folders, which are left out of any input that contains them."""
+    """A source's files. `exclude` holds the job's own files and folders, which no folder or glob takes in."""
     paths = source.path
     if source.dataset is not None:
         if paths:
@@ -161,7 +161,7 @@ class _Lister:
         files = {}
         for entry in storage.walk(root, enter):
             parent, name = posixpath.split(path := entry.url[start:])
-            if barred and self._real(entry.url).startswith(barred):
+            if barred and storage.join(self._real(entry.url), "").startswith(barred):
                 continue
             if visible(parent, False) if name == JOURNAL else visible(path, glob.matches(path)):
                 files[path] = entry
@@ -179,7 +179,8 @@ class _Lister:
         if MANIFEST in files and (manifest := find_manifest(folder)):
             output = _Output(folder, manifest, files, nested=bool(prefix))
             if not glob.matches(prefix + MANIFEST):
-                picked = [path for path in files if glob.matches(prefix + path)]
+                evidence = {file.path for file in manifest.evidence}
+                picked = [path for path in files if glob.matches(prefix + path) and path not in evidence]
                 output.chosen = [file for path in picked for file in chooser.found(files[path], prefix + path, glob)]
             return [output]
         if JOURNAL in files:

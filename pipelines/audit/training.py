@@ -1,23 +1,25 @@
 """The training data under audit, as tasks that each read some documents and can say where those are."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.errors import InputError, UsageError
+from corpusio.folders.chain import Phase, follow
 from corpusio.folders.manifest import Shard
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.sources.records import MAX_BATCH_ROWS, Piece
 from corpusio.sources.source import Source
 from pipelines.engine.stage import Task, advance
 from pipelines.inputs import Input, SliceRead, line_bases, paired, read
-from tokenizer.encode import get_encoder
-from tokenizer.load import spec_of_folder
+from tokenizer.load import decoder_of
+
+log = logging.getLogger("tokenloom")
 
 _BATCH_CHARS = 1 << 20
 
@@ -81,7 +83,21 @@ def list_training(sources: tuple[Source, ...]) -> Training:
         training.prepared += [_prepared_split(source, folder) for folder in folders.values() if folder]
         if others := tuple(place for place, folder in folders.items() if not folder):
             training.inputs.append(Input.of(source if source.dataset else replace(source, path=others)))
+    named = {each.folder.url for each in training.prepared}
+    chains = (_earlier(each.folder) for each in training.prepared if each.split == "train")
+    earlier = {folder.url: folder for chain in chains for folder in chain if folder.url not in named}
+    training.prepared += [PreparedSplit(folder, "train") for folder in earlier.values()]
     return training
+
+
+def _earlier(folder: PreparedFolder) -> Iterator[PreparedFolder]:
+    """A model is trained on the whole chain, and evaluated on all of its validation."""
+    for link in folder.manifest.after:
+        if isinstance(phase := follow(folder.url, link), Phase):
+            log.info("%s continues %s, which is audited with it.", folder.url, phase.folder.url)
+            yield phase.folder
+        else:
+            log.warning("%s continues %s, which is gone or has changed, and is not audited.", folder.url, link.url)
 
 
 def _prepared_split(source: Source, folder: PreparedFolder) -> PreparedSplit:
@@ -103,16 +119,9 @@ def input_place(folder: PreparedFolder, origin: Origin) -> str:
 
 def shard_documents(folder: PreparedFolder, shard: Shard) -> Iterator[tuple[str, Origin]]:
     """Those that begin in the shard, less repeats: a later epoch never has more of a document than the first."""
-    encoder = None
-
-    def decode(ids: np.ndarray) -> str:
-        nonlocal encoder
-        encoder = encoder or get_encoder(spec_of_folder(folder))  # a folder of text may have no tokenizer
-        return encoder.decode(ids)
-
     index = folder.index(shard, ["chunk", "epoch", "file", "row", "from_byte"])
     firsts = (entry for batch in index for entry in batch.to_pylist() if entry["chunk"] == 0)
-    for (source, text), entry in zip(folder.documents(shard, decode), firsts, strict=True):
+    for (source, text), entry in zip(folder.documents(shard, decoder_of(folder)), firsts, strict=True):
         if entry["epoch"] == 0:
             yield text, Origin(entry["file"], entry["row"], source, entry["from_byte"])
 

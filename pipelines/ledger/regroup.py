@@ -42,8 +42,8 @@ def _wrapped(rows: np.ndarray, keys: np.ndarray) -> pa.RecordBatch:
     names, order = rows.dtype.names or (), np.zeros(len(rows), np.int64)
     if "piece" in names:
         order = rows["piece"].astype(np.int64) << 32 | rows["document"]
-    if "held_out" in names:
-        order -= rows["held_out"].astype(np.int64) << 62
+    if "precedence" in names:
+        order -= rows["precedence"].astype(np.int64) << 60
     return to_batch(_schema(rows.dtype), {"key": keys, "order": order, "row": rows})
 
 

@@ -1,11 +1,17 @@
 """What stops a prepare job before it touches the output folder's shards."""
 
+from collections import Counter
+
 from corpusio.formats import FORMATS
+from corpusio.sources.dataset_folders import summary
 from pipelines.engine import scratch
 from pipelines.inputs import Input, rough_size
 from pipelines.prepare.encode import Encoded
 from pipelines.prepare.plan import BYTES_PER_UNIT, Plan
+from transforms.rules import describe
 from transforms.rules.base import TooSmall
+from transforms.rules.seen import SEEN
+from transforms.rules.verdicts import TRAIN, VALIDATION
 
 
 def disk_needed(plan: Plan, text: float, tokens: float) -> tuple[int, int]:
@@ -40,12 +46,19 @@ def check_not_empty(plan: Plan, encoded: Encoded) -> None:
         empty = ["training"]
     if empty:
         scratch.discard(encoded.folder)  # every remedy changes its key
-        if plan.settings.after and empty == ["training"]:
-            raise TooSmall(
-                f"Nothing is left for training that {plan.settings.after} and the folders before it have not used. "
-                "Add new data, or allow repeats with --epochs, or with --max-epochs and a budget."
-            )
-        raise TooSmall(
-            f"Nothing is left for {empty[0]}. Either the input has no text (see `tokenloom count`), validation took "
-            "it all, or the budget or --drop-remainder leaves no room for one example with its markers."
+        accounts = [account for own in encoded.accounts for account in own.values()]
+        left_out = sum((Counter(account.verdicts) for account in accounts), Counter())
+        causes = [
+            f"{describe(reason).lower()}: {count:,}"
+            for reason, count in left_out.items()
+            if reason not in (TRAIN, VALIDATION)
+        ]
+        if filtered := sum(read.rows.filtered or 0 for account in accounts for read in account.reads):
+            causes.append(f"failed --where: {filtered:,}")
+        remedy = (
+            "Add new data, or allow repeats with --epochs, or with --max-epochs and a budget."
+            if left_out[SEEN]
+            else "Either the input has no other text (see `tokenloom count`), validation took it all, or the budget or "
+            "--drop-remainder leaves no room for one example with its markers."
         )
+        raise TooSmall(f"Nothing is left for {empty[0]}{f' ({summary(causes, 9)})' * bool(causes)}. {remedy}")

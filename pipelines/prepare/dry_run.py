@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import UNSET, Struct
 
 from corpusio.columns import row_type
-from corpusio.folders.chain import USE, IndexedShard, Phase, add_uses, read_chain
+from corpusio.folders.chain import USE, IndexedShard, Phase, add_uses
 from corpusio.settings import PrepareSettings
 from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
@@ -19,6 +19,7 @@ from pipelines.inputs import by_input, files_of, rough_size, written_before
 from pipelines.ledger.documents import read_documents
 from pipelines.prepare.checks import disk_needed
 from pipelines.prepare.listing import list_feeds
+from pipelines.prepare.phases import open_chain
 from pipelines.prepare.plan import Plan, make_plan, resolve
 from pipelines.results import Forecast, SourceForecast
 from transforms.examples import make_examples
@@ -84,7 +85,7 @@ def _by_use(runner: Runner, chain: list[Phase], looks: list[dict[int, _Seen]]) -
 
 def forecast(settings: PrepareSettings, execution: Execution) -> Forecast:
     settings = resolve(settings)
-    chain = read_chain(settings.after, settings.seen, execution.output)
+    chain = open_chain(settings, execution.output)
     feeds, inputs = list_feeds(
         settings, chain, (*written_before(execution.output), *filter(None, [cache_folder(execution)]))
     )

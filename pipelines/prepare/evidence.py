@@ -105,7 +105,7 @@ def _pairs(ledgers: JobLedgers, places: _Places, by_piece: list[list[_Found]]) -
     for found in chosen:
         text, other = (
             next(texts),
-            next(texts) if found.match.document else ledgers.rules[found.rule].item_text(found.match),
+            next(texts) if found.match.document else ledgers.rules[found.rule].item_text(ledgers, found.match),
         )
         pairs.append(Pair(places.removal(found), *excerpts(text, other[:_MOST_COMPARED])))
     return pairs

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.folders.chain import Phase, read_chain
+from corpusio.folders.chain import Phase
 from corpusio.folders.counts import TokenCounts, counts_of
 from corpusio.folders.manifest import Manifest
 from corpusio.folders.prepared import PreparedFolder
@@ -24,6 +24,7 @@ from pipelines.prepare.encode import encode
 from pipelines.prepare.evidence import find_evidence, write_evidence
 from pipelines.prepare.kept_fields import settle_types
 from pipelines.prepare.listing import list_feeds
+from pipelines.prepare.phases import open_chain
 from pipelines.prepare.plan import Plan, make_plan, resolve
 from pipelines.prepare.publish import claim, kept_split, make_manifest, publish
 from pipelines.shards.output_folder import OutputFolder, check_apart
@@ -35,7 +36,7 @@ def prepare(settings: PrepareSettings, execution: Execution) -> tuple[Manifest, 
     if output is None:
         raise UsageError("prepare needs a folder to write. Add --output DIR.")
     work, cache = scratch.scratch_root(execution, output), scratch.cache_folder(execution)
-    chain = read_chain(settings.after, settings.seen, output)
+    chain = open_chain(settings, output)
     feeds, inputs = list_feeds(settings, chain, (*written_before(output), *filter(None, [cache])))
     check_apart(output, inputs, settings.tokenizer)
     files, clean_up = files_of(inputs), partial(scratch.remove_scratch, work)

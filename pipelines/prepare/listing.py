@@ -15,7 +15,7 @@ def list_feeds(
     settings: PrepareSettings, chain: list[Phase], exclude: tuple[str, ...]
 ) -> tuple[list[Feed], list[Input]]:
     """A source's own validation files are none of its training files, even where its path takes them in."""
-    feeds = make_feeds(settings, chain)
+    feeds, exclude = make_feeds(settings, chain), (*exclude, *filter(None, [settings.exclude]))
     own = {feed.source_number: _own_validation(feed.source, exclude) for feed in feeds if feed.own_validation}
     taken = {number: each.listing.files for number, each in own.items()}
     inputs = [

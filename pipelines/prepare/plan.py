@@ -99,9 +99,6 @@ def resolve(settings: PrepareSettings) -> PrepareSettings:
         "--drop-remainder drops chunks shorter than --max-length. Add that.": (
             settings.drop_remainder and not settings.max_length
         ),
-        "--decontaminate-validation has no validation to protect. Set --validation-units or --validation-path.": (
-            settings.decontaminate_validation and not settings.has_validation and not settings.after
-        ),
         "--seen says how much of an earlier folder was trained on. Name that with --after.": (
             settings.seen is not None and not settings.after
         ),

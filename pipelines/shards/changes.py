@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from corpusio.folders.manifest import Manifest
+from corpusio.folders.manifest import Link, Manifest
 from corpusio.settings import Reading, restored, stored
 from pipelines.inputs import Input
 
@@ -19,18 +19,24 @@ def changes(url: str, manifest: Manifest, settings: Reading, inputs: list[Input]
     return (
         _differences(before, stored(settings))
         or [f"the input {file} has changed" for file in sorted(changed)]
-        or [
-            f"{new.url}, which it continues, has changed"
-            for old, new in zip(manifest.after, extra.get("after", ()), strict=False)
-            if old.fingerprint != new.fingerprint
-        ]
+        or _other_chain(manifest.after, extra.get("after", []))
         or _differences(msgspec.to_builtins(fields), msgspec.to_builtins({name: extra[name] for name in fields}))
     )
 
 
+def _other_chain(old: list[Link], new: list[Link]) -> list[str]:
+    if len(old) != len(new):
+        return [f"it continued {len(old)} folders, and this job continues {len(new)}"]
+    return [
+        f"{b.url}, which it continues, has changed"
+        for a, b in zip(old, new, strict=True)
+        if a.fingerprint != b.fingerprint
+    ]
+
+
 def _differences(old: Any, new: Any, name: str = "") -> list[str]:
     if isinstance(old, dict) and isinstance(new, dict):
-        keys = [key for key in new if key != "only"]
+        keys = [key for key in new if key not in ("only", "after")]  # a chain is known by its contents
         return [line for key in keys for line in _differences(old.get(key), new[key], f"{name} {key}".strip())]
     if name == "sources" and [source["name"] for source in old] == [source["name"] for source in new]:
         return [line for a, b in zip(old, new, strict=True) for line in _differences(a, b, f"{b['name']}'s")]

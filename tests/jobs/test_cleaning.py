@@ -217,3 +217,15 @@ def test_a_dry_run_names_the_rules_that_it_leaves_out(dirty, web, cli):
     flags = ["--exclude", "--decontaminate", "--decontaminate-validation", "--near-dedup"]
     assert dirty("out", dry_run=True).rules_left_out == flags
     assert "The estimates leave out --dedup," in cli("prepare", web, "--dry-run", "--dedup").out
+
+
+def test_the_list_to_exclude_and_the_evidence_are_never_data(tmp_path, web):
+    (web / "bad.txt").write_text("7\n")
+    write_jsonl(web / "copy.jsonl", [{"text": prose(1)[0], "id": 99}])
+    tokenloom.prepare(web, tmp_path / "out", exclude=web / "bad.txt", id_field="id", near_dedup=True)
+    assert tokenloom.count(f"{tmp_path}/out/**/*.jsonl.gz").totals.documents == 59
+
+
+def test_a_flag_that_replaces_a_recipes_cleaning_is_warned_of(tmp_path, cli):
+    mix = recipe(tmp_path, {"web": (["a", "bb"], {"where": "len(text) > 1"})})
+    assert "--where replaces the recipe's `where`" in cli("count", "--recipe", mix, "--where", "len(text) > 0").err

@@ -95,7 +95,9 @@ def test_the_next_phase_takes_what_is_left_and_the_dry_run_says_how_much(job, tm
         sentences(100)
     )
     assert dropped(tmp_path / "second") == {"seen": 30, "validation_copy": 10}
-    with pytest.raises(tokenloom.TokenloomError, match="Nothing is left for training that"):
+    with pytest.raises(
+        tokenloom.TokenloomError, match=r"Nothing is left for training \(.*trained on before: 90.*--epochs"
+    ):
         job("third", "second")
 
 
@@ -158,6 +160,7 @@ def test_a_missing_or_changed_link_is_an_error_and_folders_may_move_together(job
     job("run/second", "run/first", train_units=30)
     (tmp_path / "run").rename(tmp_path / "moved")
     assert len(job("third", "moved/second")) == 40
+    assert len(job("moved/second", "moved/first", train_units=30)) == 30  # and it is still the same job
     assert [link["url"] for link in manifest_of(tmp_path / "third")["after"]] == [
         str(tmp_path / "moved" / name) for name in ("first", "second")
     ]
@@ -209,9 +212,27 @@ def test_cleaning_protects_the_validation_of_an_earlier_folder(tmp_path, bpe, fl
     tokenloom.prepare(old, tmp_path / "first", tokenizer=bpe, format="llmc", train_units=1, **options)
     tokenloom.prepare(old, tmp_path / "text", **options)
     new = write_jsonl(tmp_path / "new.jsonl", [f"{text} again" for text in texts])
-    tokenloom.prepare([new, old], tmp_path / "out", after=tmp_path / "first", **options, **{flag: True})
+    tokenloom.prepare(new, tmp_path / "out", after=tmp_path / "first", **options, **{flag: True})
     trained = {text.removesuffix(" again") for text in texts_of(tmp_path / "out")}
     assert trained == set(texts) - set(texts_of(tmp_path / "text", "validation"))
+    pair = json.loads((tmp_path / "out/evidence/pairs.json").read_text())[0]
+    assert pair["text"] == pair["matched_text"] and pair["removal"]["matched"]["set"] == "validation/web"
+
+
+def test_near_dedup_keeps_what_was_trained_on_and_drops_the_new_copy(tmp_path):
+    write_jsonl(tmp_path / "web/b.jsonl", texts := prose(5, 200))
+    tokenloom.prepare(tmp_path / "web", tmp_path / "first", near_dedup=True)
+    write_jsonl(tmp_path / "web/a.jsonl", [*(f"{text} again" for text in texts), "new"])
+    tokenloom.prepare(tmp_path / "web", tmp_path / "second", near_dedup=True, after=tmp_path / "first")
+    assert texts_of(tmp_path / "second") == ["new"]
+
+
+def test_a_phase_that_would_undo_an_earlier_ones_care_is_warned_of(job, tmp_path, cli):
+    care = ["--decontaminate", write_jsonl(tmp_path / "quiz.jsonl", prose(1)), "--where", "len(text) > 20"]
+    cli("prepare", tmp_path / "web", "--output", tmp_path / "first", *care, "--validation-units", 9, "--only", "train")
+    call = ["prepare", tmp_path / "web", "--after", tmp_path / "first", "--dry-run"]
+    assert "with --decontaminate quiz, --where on web, and this job is not" in cli(*call).err
+    assert "Rules are not" not in (again := cli(*call, *care).err) and "written with --only train" in again
 
 
 def test_epochs_repeats_a_source_whole(tmp_path, cli):
@@ -227,6 +248,7 @@ def test_epochs_repeats_a_source_whole(tmp_path, cli):
         ({"epochs": 2, "train_units": 10}, "so it can have no budget"),
         ({"seen": 10}, "Name that with --after"),
         ({"after": "first", "seen": 10}, "prepared without a tokenizer"),
+        ({"after": "first", "decontaminate_validation": True}, "no validation to protect"),
         ({"after": "web"}, "no finished prepared folder is there"),
     ],
 )
@@ -234,3 +256,11 @@ def test_what_cannot_work_is_refused(job, options, message):
     job("first", train_units=5)
     with pytest.raises(tokenloom.TokenloomError, match=message):
         job("out", **options)
+
+
+def test_audit_looks_through_the_chain(tmp_path):
+    tokenloom.prepare(write_jsonl(tmp_path / "old.jsonl", texts := prose(20)), tmp_path / "first")
+    new = write_jsonl(tmp_path / "new.jsonl", [f"{text} again" for text in texts[:3]] + prose(3, seed=1))
+    tokenloom.prepare(new, tmp_path / "second", after=tmp_path / "first", unit="documents", validation_units=5)
+    leaked = sum(text.endswith("again") for text in texts_of(tmp_path / "second", "validation"))
+    assert tokenloom.audit(tmp_path / "second").sets["validation/new"].leaked == leaked > 0

@@ -47,7 +47,9 @@ class Regrouping(NamedTuple):
     feeds: list[int]
     send: Work
     sent: np.dtype
-    receive: Callable[[Iterator[np.ndarray]], Iterator[np.ndarray]]  # gets parts sorted by key, `held_out` first, PLACE
+    receive: Callable[
+        [Iterator[np.ndarray]], Iterator[np.ndarray]
+    ]  # gets parts sorted by key, falling `precedence`, PLACE
     received: np.dtype  # the columns of its result that are kept
     send_indexed: Callable[[Any], Iterator[np.ndarray]] | None = None  # rows for each of `Ledgers.indexed`
     copies: int = 1  # about how many rows are sent for each document
@@ -135,7 +137,7 @@ class Rule(Struct, frozen=True, tag=True):
         """For some of the rows that it left out, if it `has_matches`."""
         raise NotImplementedError
 
-    def item_text(self, match: Match) -> str:
+    def item_text(self, ledgers: Ledgers, match: Match) -> str:
         raise NotImplementedError
 
     def review(self, ledgers: Ledgers, manifest: Manifest) -> None:

@@ -74,7 +74,7 @@ class Contamination(Rule, frozen=True):
             replace(items[n][0], item_number=n, shared_ngrams=shared) for n, shared in rows[["item", "shared"]].tolist()
         ]
 
-    def item_text(self, match: Match) -> str:
+    def item_text(self, ledgers: Ledgers, match: Match) -> str:
         return load_shared(self.items, _BYTE, _items)[match.item_number][1]
 
     def review(self, ledgers: Ledgers, manifest: Manifest) -> None:

@@ -1,19 +1,24 @@
 """--near-dedup: leave out a document that closely resembles an earlier one, or one in validation.
 
+Validation comes before all else, an earlier phase's too, and then what earlier phases trained on.
 Documents meet by each band of their signatures, where they are compared directly. They also meet by their hashes,
 since a band that very many documents share can miss even an exact copy.
 """
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
 from msgspec.structs import replace
 
 from corpusio.columns import row_type
+from corpusio.folders.chain import IndexedShard
 from corpusio.settings import PrepareSettings
+from tokenizer.load import decoder_of
 from transforms.documents import Documents
-from transforms.hashing import hash_numbers
+from transforms.hashing import hash_numbers, hash_texts
 from transforms.overlap.bands import Rows, find_near_copies
 from transforms.overlap.minhash import BANDS, SIGNATURE_BYTES, sketch_texts
 from transforms.rules.base import Ledgers, Match, Regrouping, Rule
@@ -21,19 +26,50 @@ from transforms.rules.dedup import DUPLICATE, Dedup
 from transforms.rules.verdicts import PLACE, TRAIN, VALIDATION, Marks, Verdicts
 
 _SIGNATURE = (np.uint8, (SIGNATURE_BYTES,))
+_KEYS = BANDS + 1
+_HELD_OUT = 2  # a precedence
 _WHERE = [*PLACE, "slice", "line"]
-_SENT = row_type("slice", "line", key="<u8", signature=_SIGNATURE, held_out=bool, by_hash=bool, **PLACE)
+_SENT = row_type("slice", "line", key="<u8", signature=_SIGNATURE, precedence=np.uint8, by_hash=bool, **PLACE)
 # The lowest mark stands: an exact copy's, and then the one with the earliest original.
 _MARK = np.dtype([*PLACE.items(), ("near", bool), *((f"original_{name}", _SENT[name]) for name in _WHERE)])
+
+
+def _keys(bands: np.ndarray, hashes: np.ndarray) -> dict[str, np.ndarray]:
+    """Columns with a row for each band of each document, and one for its hash."""
+    keys, by_hash = (
+        np.column_stack([bands, hash_numbers(hashes)]).ravel(),
+        np.tile(np.arange(_KEYS) == BANDS, len(bands)),
+    )
+    return {
+        "key": keys >> np.uint64(12) << np.uint64(12) | by_hash.astype(np.uint64) << np.uint64(11),
+        "by_hash": by_hash,
+    }
 
 
 def _send(verdicts: Verdicts) -> np.ndarray:
     held_out = verdicts.having(VALIDATION) | verdicts.earlier["in_validation"]
     numbers = (verdicts.having(TRAIN) | held_out).nonzero()[0]
-    keys = np.column_stack([verdicts.rows["bands"][numbers], hash_numbers(verdicts.rows["hash"][numbers])])
-    by_hash, numbers = np.tile(np.arange(BANDS + 1) == BANDS, len(numbers)), np.repeat(numbers, BANDS + 1)
-    keys = keys.ravel() >> np.uint64(12) << np.uint64(12) | by_hash.astype(np.uint64) << np.uint64(11)
-    return verdicts.to_send(numbers, _SENT, key=keys, by_hash=by_hash, held_out=held_out[numbers])
+    keys, numbers = _keys(verdicts.rows["bands"][numbers], verdicts.rows["hash"][numbers]), np.repeat(numbers, _KEYS)
+    precedence = np.where(held_out, _HELD_OUT, verdicts.earlier["used"] > 0)
+    return verdicts.to_send(numbers, _SENT, precedence=precedence[numbers], **keys)
+
+
+def _validation_texts(indexed: IndexedShard) -> Iterator[str]:
+    folder, shard = indexed.folder, indexed.shard
+    return (text for _, text in (folder.documents(shard, decoder_of(folder)) if shard.split == VALIDATION else ()))
+
+
+def _send_indexed(numbers: dict[str, int], indexed: IndexedShard) -> Iterator[np.ndarray]:
+    """An earlier phase's validation need not be in the input. Its pieces count down from -1, by `Ledgers.indexed`."""
+    first, all_texts = 0, _validation_texts(indexed)
+    while texts := list(islice(all_texts, 100)):
+        signatures, bands = sketch_texts(texts)
+        rows, own = np.zeros(len(texts) * _KEYS, _SENT), np.repeat(np.arange(len(texts)), _KEYS)
+        rows["key"], rows["by_hash"] = _keys(bands, hash_texts(texts)).values()
+        rows["signature"], rows["precedence"] = signatures[own], _HELD_OUT
+        rows["piece"], rows["document"] = -1 - numbers[indexed.file.xxh3_128], first + own
+        first += len(texts)
+        yield rows
 
 
 def _receive(parts: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
@@ -44,7 +80,7 @@ def _receive(parts: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         marks = np.empty(len(copies), _MARK)
         marks[list(PLACE)], marks["near"] = places[copies][list(PLACE)], ~rows["by_hash"][copies]
         marks[[f"original_{name}" for name in _WHERE]] = originals
-        yield marks
+        yield marks[marks["piece"] >= 0]
 
 
 class NearDedup(Rule, frozen=True):
@@ -53,6 +89,7 @@ class NearDedup(Rule, frozen=True):
     has_matches = True
 
     marks: Marks = Marks()
+    earlier: dict[int, tuple[str, str]] = {}  # by such a piece: its set, and its shard
 
     @classmethod
     def of(cls, settings: PrepareSettings) -> Self | None:
@@ -67,8 +104,14 @@ class NearDedup(Rule, frozen=True):
 
     def settle(self, ledgers: Ledgers) -> Self:
         feeds = list(range(len(ledgers.feeds)))
-        how = Regrouping("Finding near-duplicates", feeds, _send, _SENT, _receive, _MARK, None, BANDS + 1, True)
-        return replace(self, marks=ledgers.mark(how))
+        held_out = {n: each for n, each in enumerate(ledgers.indexed) if each.shard.split == VALIDATION}
+        also = partial(_send_indexed, {each.file.xxh3_128: n for n, each in held_out.items()}) if held_out else None
+        how = Regrouping("Finding near-duplicates", feeds, _send, _SENT, _receive, _MARK, also, _KEYS, True)
+        earlier = {
+            -1 - n: (f"validation/{e.shard.name}", f"{e.folder.url}, shard {e.shard.number}")
+            for n, e in held_out.items()
+        }
+        return replace(self, marks=ledgers.mark(how), earlier=earlier)
 
     def judge(self, verdicts: Verdicts) -> None:
         marked, marks = self.marks.of(verdicts, _MARK)
@@ -80,4 +123,12 @@ class NearDedup(Rule, frozen=True):
     def matches(self, verdicts: Verdicts, numbers: np.ndarray) -> list[Match]:
         marked, marks = self.marks.of(verdicts, _MARK)
         originals = marks[(np.cumsum(marked) - 1)[numbers]][[f"original_{name}" for name in _WHERE]]
-        return list(map(Match, originals.tolist()))
+        return [Match(place) if place[0] >= 0 else self._earlier_match(*place[:2]) for place in originals.tolist()]
+
+    def _earlier_match(self, piece: int, document: int) -> Match:
+        name, shard = self.earlier[piece]
+        return Match(set=name, item=f"{shard}, document {document + 1}", item_number=(-1 - piece) << 32 | document)
+
+    def item_text(self, ledgers: Ledgers, match: Match) -> str:
+        shard, document = divmod(match.item_number, 2**32)
+        return next(islice(_validation_texts(ledgers.indexed[shard]), document, None))
