@@ -21,7 +21,7 @@ setup(
         "huggingface-hub>=1.31",
         "icu4py>=1.2,<2",
         "isal>=1.8",
-        "jinja2>=3.1",
+        "jinja2>=3.1.6",  # earlier sandboxes can be escaped
         "msgspec>=0.20",
         "numpy>=2",
         "pyarrow>=24",

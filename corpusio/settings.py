@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from corpusio import storage
 from corpusio.errors import decoding
@@ -34,6 +34,13 @@ class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
     max_epochs: Annotated[float, option("How often a source may repeat to meet its budget.", least=1e-9, most=1000)] = (
         1.0
     )
+    allow_special: Annotated[bool, option("Let text that spells a special token give that token.")] = False
+
+    @property
+    def gives_special(self) -> bool:
+        """Whether its text is encoded with special tokens, as a chat template's must be."""
+        return self.allow_special or self.chat_field is not None
+
     epochs: Annotated[int | None, option("Take all of a source so many times, with no budget.", least=1, most=1000)] = (
         None
     )
@@ -53,6 +60,10 @@ class Counting(Reading, frozen=True, kw_only=True):
     max_bytes_per_word: Annotated[
         int | None, option("Count a longer word as several, never splitting a grapheme.", least=1)
     ] = None
+
+    def __post_init__(self) -> None:
+        if self.allow_special:  # which means that every source has it. The first release stored it only here
+            force_setattr(self, "sources", tuple(replace(each, allow_special=True) for each in self.sources))
 
 
 class ExportSettings(Reading, frozen=True, kw_only=True):

@@ -41,7 +41,7 @@ def load_tokenizer(
     name: str, *, allow_special: bool = False, eos_token: str | None = None, engine: Engine = "auto"
 ) -> TokenizerSpec:
     """Resolve a Hub name, a tokenizer.json, or a folder holding one. A path that exists wins over a Hub name."""
-    data, sibling = _fetch(name)
+    data, sibling = fetch_files(name)
     name = storage.redact(name)
     spec = spec_from_bytes(name, data, allow_special=allow_special, eos_token=eos_token, engine=engine)
     encoder = get_encoder(spec)
@@ -52,10 +52,7 @@ def load_tokenizer(
 
     @functools.cache
     def settings(file: str) -> Config:
-        try:
-            return dict(json.loads(sibling(file) or b"{}"))
-        except (ValueError, TypeError):
-            raise InputError(f"{name}: its {file} is not a JSON object. Repair or remove that file.") from None
+        return parse_settings(name, file, sibling(file))
 
     if eos_token is None:
         eos_token = _marker("eos", settings, encoder.reference)
@@ -94,7 +91,7 @@ def spec_from_bytes(
 
 
 def spec_of_folder(folder: "PreparedFolder", engine: Engine | None = None) -> TokenizerSpec:
-    """A prepared folder's own tokenizer, set to encode as it did then. The markers are in the folder's layout."""
+    """A prepared folder's own tokenizer, to decode with or for `encode_rows`. The markers are in the layout."""
     data, settings = folder.tokenizer_bytes(), folder.settings
     name = storage.join(folder.url, "tokenizer")
     return spec_from_bytes(name, data, allow_special=settings.allow_special, engine=engine or settings.engine)
@@ -123,7 +120,15 @@ def config_file(settings: dict[str, Any]) -> bytes:
     return (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()
 
 
-def _fetch(name: str) -> tuple[bytes, Sibling]:
+def parse_settings(name: str, file: str, data: bytes | None) -> Config:
+    try:
+        return dict(json.loads(data or b"{}"))
+    except (ValueError, TypeError):
+        raise InputError(f"{name}: its {file} is not a JSON object. Repair or remove that file.") from None
+
+
+def fetch_files(name: str) -> tuple[bytes, Sibling]:
+    """A tokenizer.json, and a reader of the files beside it."""
     url = storage.absolute(name)
     names_file = storage.redact(url).endswith(".json")
     inside = storage.join(url, "tokenizer.json")
@@ -163,7 +168,7 @@ def _marker(role: str, settings: Callable[[str], Config], reference: Reference) 
     index = index[0] if isinstance(index, list) and index else index
     if isinstance(index, int) and 0 <= index <= reference.max_id:
         return reference.tokenizer.id_to_token(index)
-    candidates = WELL_KNOWN[role] & {token["content"] for token in reference.added if token["special"]}
+    candidates = WELL_KNOWN[role] & set(reference.special)
     return candidates.pop() if len(candidates) == 1 else None
 
 
@@ -171,8 +176,7 @@ def _with_markers(spec: TokenizerSpec, reference: Reference, eos: str | None, bo
     def id_of(token: str | None) -> int | None:
         index = None if token is None else reference.tokenizer.token_to_id(token)
         if token is not None and index is None:
-            special = [added["content"] for added in reference.added if added["special"]]
-            nearest = ", ".join(difflib.get_close_matches(token, special, n=5, cutoff=0))
+            nearest = ", ".join(difflib.get_close_matches(token, reference.special, n=5, cutoff=0))
             raise UsageError(
                 f"{spec.name} has no token {token!r}. Choose one from its vocabulary"
                 + (f", such as {nearest}." if nearest else ".")

@@ -40,6 +40,7 @@ class Reference:
         self.added: list[Config] = [
             {"id": index, **token.__getstate__()} for index, token in self.tokenizer.get_added_tokens_decoder().items()
         ]
+        self.special: tuple[str, ...] = tuple(token["content"] for token in self.added if token["special"])
         vocab = config["model"]["vocab"]
         ids = vocab.values() if isinstance(vocab, dict) else range(len(vocab))
         self.max_id: int = max([*ids, *(token["id"] for token in self.added)], default=-1)

@@ -3,6 +3,9 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from corpusio.settings import MixSource
 
 
 class TokenizerSpec(Struct, frozen=True, kw_only=True):
@@ -16,6 +19,9 @@ class TokenizerSpec(Struct, frozen=True, kw_only=True):
     bos_id: int | None
     allow_special: bool  # whether text that spells a special token gives that token
     engine: Literal["gigatoken", "tokenizers"]
+
+    def for_source(self, source: MixSource) -> "TokenizerSpec":
+        return replace(self, allow_special=source.gives_special)
 
     def __repr__(self) -> str:
         return f"TokenizerSpec({self.name!r}, {self.sha256[:12]})"

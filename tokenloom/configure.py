@@ -11,12 +11,14 @@ from corpusio.options import Option, options_of
 from corpusio.settings import JOB_SETTINGS, AuditSettings, CountSettings, MixSource, PrepareSettings, Reading, S
 from corpusio.sources.source import Source
 from pipelines.execution import Execution
+from tokenloom.chat import with_chats
 from tokenloom.names import check_name, default_name
 from tokenloom.values import check_keys, convert
 
 RUNNING = ("workers", "runner", "work_dir", "hf_token_secret")
 _PREPARING = options_of(PrepareSettings).keys() - options_of(CountSettings).keys()
 _WHICH_DATA = ("path", "dataset")
+_RECIPE_TOKENIZERS = "recipe tokenizers"  # among a recipe's values, for a job that takes only its chat template
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Signature(Generic[S]):
     def source_options(self) -> dict[str, Option]:
         """Those that can be given for all sources at once."""
         options = options_of(MixSource if self.settings is PrepareSettings else Source)
+        if special := options_of(self.settings).get("allow_special"):
+            options = options | {special.name: special}
         return {name: each for name, each in options.items() if name not in ("name", "weight", "train_units")}
 
     @property
@@ -64,6 +68,7 @@ class Signature(Generic[S]):
         for source in sources:
             source.setdefault("name", default_name(source.get("dataset") or source["path"][0]))
         values.setdefault("name", sources[0]["name"] if len(sources) == 1 else default_name(str(recipe_url)))
+        values["allow_special"] = all(source.get("allow_special") for source in sources)
         settings = self.settings(
             sources=tuple(MixSource(**each) for each in sources), **only(values, options_of(self.settings))
         )
@@ -72,6 +77,7 @@ class Signature(Generic[S]):
             raise UsageError(
                 f"{recipe_url} has budgets, so it must say what they count. Add `unit: tokens`, or another."
             )
+        settings = with_chats(settings, shared.get(_RECIPE_TOKENIZERS, ()))
         return settings, Execution(beam_options=as_words(beam_options), **only(values, self.execution))
 
     def _read_recipe(self, url: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -101,6 +107,11 @@ class Signature(Generic[S]):
             sources.append(converted(entry, source_options, place))
             if sum(bool((shared | sources[-1]).get(key)) for key in _WHICH_DATA) != 1:
                 raise UsageError(f"{place}: give it either `path` or `dataset`.")
+        if chats := [each for each in sources if (shared | each).get("chat_field")]:
+            counting = converted(recipe, options_of(CountSettings), name)  # any job reads them as `count` would
+            shared[_RECIPE_TOKENIZERS] = counting.get("tokenizer", ())
+            for each in chats:
+                each.setdefault("allow_special", counting.get("allow_special", False))
         return shared, sources
 
 

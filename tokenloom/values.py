@@ -71,6 +71,8 @@ def _source(entry: Any, place: str, base: str | None) -> Source:
     source = Source(**{key: convert(options[key], value, f"{place}: {key}", base) for key, value in given.items()})
     if bool(source.path) == bool(source.dataset):
         raise UsageError(f"{place}: give each entry either `path` or `dataset`.")
+    if source.chat_field or source.chat_template:
+        raise UsageError(f"{place}: each message is an item already, and needs no template. Drop the chat keys.")
     try:
         check_source(source)
         if source.name:

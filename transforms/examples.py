@@ -1,9 +1,10 @@
 """Documents to examples: cut, encode, mark and count."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from corpusio.settings import MixSource
 from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
 from transforms.chunk import chunk_text
@@ -28,6 +29,9 @@ class Shaping:
     @property
     def markers(self) -> int:
         return len(self.prefix) + len(self.suffix)
+
+    def for_source(self, source: MixSource) -> "Shaping":
+        return replace(self, tokenizer=self.tokenizer and self.tokenizer.for_source(source))
 
 
 @dataclass

@@ -55,19 +55,24 @@ def check_source(source: Source) -> None:
         raise UsageError(
             f"--encoding {source.encoding!r} is not a text encoding. Use a name such as utf-8, utf-16 or cp1252."
         ) from None
-    if source.text_field is not None and source.text_template is not None:
-        raise UsageError("--text-field and --text-template both say where the text is. Give only one.")
+    places = ("text_field", "text_template", "chat_field")
+    if len(given := [f"--{name.replace('_', '-')}" for name in places if getattr(source, name) is not None]) > 1:
+        raise UsageError(f"{given[0]} and {given[1]} both say where the text is. Give only one.")
+    if source.chat_field and (source.strip_headings or source.detokenize):
+        raise UsageError("--strip-headings and --detokenize would alter what the chat template writes. Drop them.")
     if source.separator is not None and source.documents != "file":
         raise UsageError(f"--separator and --documents {source.documents} both say how to cut text. Give only one.")
     if source.id_field is not None and source.documents == "wikitext":
         raise UsageError("--documents wikitext joins many rows into an article, which has no id. Drop --id-field.")
     if source.limit is not None and source.limit < 0:
         raise UsageError(f"--limit {source.limit} is negative. Give a number of rows.")
-    for name in ("text_field", "text_template", "id_field", "separator", "language", "language_field", "where"):
+    for name in (*places, "id_field", "separator", "language", "language_field", "where"):
         value = getattr(source, name)
         if value is not None and (not value or any("\ud800" <= char <= "\udfff" for char in value)):
             raise UsageError(f"--{name.replace('_', '-')} {value!r} is empty or not UTF-8. Correct it, or drop it.")
     Fields(source)
+    if source.chat_field:
+        check_has_fields(source, "--chat-field")
     if source.language_field:
         check_has_fields(source, "--language-field")
     if source.where and (tested := parse_where(source.where).fields):

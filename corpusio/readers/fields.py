@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from corpusio.errors import UsageError
+from corpusio.readers.chat import conversation_text, is_conversation
 from corpusio.readers.comparing import comparable
 from corpusio.readers.raw_rows import BadRow
 from corpusio.readers.strings import EVERY_STRING, pack_strings
@@ -18,6 +19,7 @@ _MISSING: Any = object()
 _KINDS = {bool: "true or false", list: "a list", dict: "an object"}
 _MOST_NAMES = 40  # in a message
 _LONGEST_TAG = 100
+_CHAT_FIELDS = ("messages", "conversations", "conversation")  # as data sets call them
 _LANGUAGE_REMEDY = "Set --language-field to the one holding a tag such as en or tha_Thai."
 
 
@@ -102,14 +104,16 @@ class Fields:
     """A source's choice of fields. Methods raise BadRow."""
 
     def __init__(self, source: Source) -> None:
-        self._text, self._id, self._language = source.text_field or "text", source.id_field, source.language
+        self._text, self._chat = source.chat_field or source.text_field or "text", source.chat
+        self._id, self._language = source.id_field, source.language
         self._template = None if source.text_template is None else parse_template(source.text_template)
         self._inputs = [name for _, name in self._template if name] if self._template else [self._text]
         self.every_string = source.text_field == EVERY_STRING
         self._language_field = source.language_field
         self._where = None if source.where is None else parse_where(source.where)
         untagged = self._language is None and self._language_field is None
-        self.keeps_rows = self._text == "text" and self._id in (None, "id") and self._template is None and untagged
+        as_it_stands = self._template is None and self._chat is None
+        self.keeps_rows = self._text == "text" and self._id in (None, "id") and as_it_stands and untagged
 
     @property
     def _tested(self) -> tuple[str, ...]:
@@ -130,7 +134,7 @@ class Fields:
 
     def plain_texts(self, records: list[Any]) -> list[str] | None:
         """The texts of a run in which each record simply has one. None if any needs a closer look."""
-        if self._template:
+        if self._template or self._chat:
             return None
         try:
             texts = [record[self._text] for record in records]
@@ -141,6 +145,8 @@ class Fields:
     def text(self, record: dict[str, Any]) -> str:
         if self.every_string:
             return pack_strings(record)
+        if self._chat:
+            return conversation_text(self._chat, self._text, self._get(record, self._text))
         if not self._template:
             return self._string(record, self._text)
         values = {name: self._string(record, name) for name in self._inputs}
@@ -201,11 +207,15 @@ class Fields:
                 raise BadRow(f"{path!r} is not valid UTF-8. Write the table again with UTF-8 text.") from None
         if self._template and not isinstance(value, list | dict):
             return _spelled(value)
+        if is_conversation(value):
+            raise BadRow(f"{path!r} is a list of messages, not text. Read it with --chat-field {path} instead.")
         raise BadRow(f"{path!r} is {_KINDS.get(type(value), 'a number')}, not text. {self._remedy(path)}")
 
     def _absent(self, path: str, names: list[str]) -> str:
         found = ", ".join(repr(name[:60]) for name in names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
-        return f"no {path!r} field (found {found or 'none'}). {self._remedy(path)}"
+        chats = [name for name in _CHAT_FIELDS if name in names and path == self._text and not self._chat]
+        hint = f" For conversations, use --chat-field {chats[0]}." if chats else ""
+        return f"no {path!r} field (found {found or 'none'}). {self._remedy(path)}{hint}"
 
     def _remedy(self, path: str) -> str:
         if path not in (*self._inputs, self._id):
@@ -216,4 +226,6 @@ class Fields:
             return "Set --id-field to the one holding the id."
         if self._template:
             return "Name only fields of text or numbers in --text-template."
+        if self._chat:
+            return "Set --chat-field to the one holding the messages."
         return "Set --text-field to the one holding the text."

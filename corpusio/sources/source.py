@@ -10,6 +10,14 @@ Kind = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
 DocumentMode = Literal["file", "line", "paragraph", "wikitext", "wikitext-rows"]
 
 
+class Chat(Struct, frozen=True):
+    """All that decides the text of a conversation, as the driver found it. Workers fetch nothing."""
+
+    template: str
+    variables: dict[str, str] = {}  # bos_token and the like
+    refused: tuple[str, ...] = ()  # the special tokens that no message may spell
+
+
 class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: Annotated[str, option("Name in counts and file names. Default: from the input.")] = ""
     path: Annotated[tuple[str, ...], option("Files, folders, globs or URLs.", kind="location")] = ()
@@ -24,6 +32,11 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     text_template: Annotated[
         str | None, option("Build the text from fields, as in '{title}\\n\\n{body}'.", kind="escaped")
     ] = None
+    chat_field: Annotated[str | None, option("The field with a conversation's messages, in place of text.")] = None
+    chat_template: Annotated[
+        str | None, option("A Jinja chat template. Default: the tokenizer's.", kind="location", metavar="FILE")
+    ] = None
+    chat: Chat | None = None  # follows from those two and the tokenizer
     id_field: Annotated[str | None, option("The field with each document's id.")] = None
     language: Annotated[str | None, option("A language tag for every document, such as tha_Thai.")] = None
     language_field: Annotated[str | None, option("The field with each document's language tag.")] = None
@@ -49,8 +62,9 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def content_options(self) -> dict[str, object]:
         """Those that decide what a file yields. What it is called, or where it is found, does not."""
-        neutral = ("name", "path", "revision", "language", "max_document_size")
-        unused = [name for name in ("where", "language_field") if getattr(self, name) is None]  # old counts lack them
+        neutral = ("name", "path", "revision", "language", "max_document_size", "chat_template")
+        newer = ("where", "language_field", "chat_field", "chat")  # old counts lack them
+        unused = [name for name in newer if getattr(self, name) is None]
         return {name: getattr(self, name) for name in Source.__struct_fields__ if name not in (*neutral, *unused)}
 
     @property

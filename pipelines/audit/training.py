@@ -87,7 +87,7 @@ def list_training(sources: tuple[Source, ...]) -> Training:
 def _prepared_split(source: Source, folder: PreparedFolder) -> PreparedSplit:
     usual, split = Source().content_options, source.split or "train"
     for name, value in source.content_options.items():
-        if value != usual[name] and name not in ("dataset", "split"):
+        if value != usual.get(name) and name not in ("dataset", "split"):
             raise UsageError(f"{folder.url} is audited as it was prepared. Leave out --{name.replace('_', '-')}.")
     if not folder.shards(split):
         raise InputError(f"{folder.url} has no {split} split to audit. Prepare that split first, or correct --split.")

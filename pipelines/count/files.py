@@ -4,17 +4,16 @@ import uuid
 from itertools import compress, zip_longest
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from corpusio.folders.counts import MAX_REJECTED_LISTED, Reuse, TokenCounts, TokenizerCounts
 from corpusio.folders.manifest import FORMAT_VERSION, Counts, Rows, TokenizerRecord
 from corpusio.folders.saved_count import FileCount
-from corpusio.settings import CountSettings
+from corpusio.settings import CountSettings, MixSource
 from corpusio.sources.hub import unpinned
 from corpusio.sources.pieces import plan_pieces
 from corpusio.sources.records import InputFile, Listing, Piece, Slice
-from corpusio.sources.source import Source
 from pipelines.count.groups import Groups, add_groups, count_groups, summarise_groups
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import fingerprint, libraries
@@ -22,6 +21,7 @@ from pipelines.engine.stage import Stage, Task
 from pipelines.inputs import SliceRead, check_some_rows_are_good, read, rejected_rows, warn_if_all_filtered
 from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
+from tokenizer.spellings import Spellings, warn_of_spellings
 from transforms.count import count_text
 from transforms.segment import Segmenter
 
@@ -35,6 +35,7 @@ class _SliceCount(Struct):
     lengths: list[int] = []
     sample: str = ""
     groups: Groups = {}
+    spellings: Spellings = field(default_factory=Spellings)
 
 
 def _add(ours: list[int], theirs: list[int]) -> list[int]:
@@ -43,17 +44,18 @@ def _add(ours: list[int], theirs: list[int]) -> list[int]:
 
 def _count_piece(job: tuple[CountSettings, list[TokenizerSpec], str], task: Task[Piece]) -> list[_SliceCount]:
     settings, tokenizers, run = job
+    source = settings.sources[task.group]
+    tokenizers = [spec.for_source(source) for spec in tokenizers]
     segmenter, encoders = Segmenter(settings.segmenter, settings.max_bytes_per_word), list(map(get_encoder, tokenizers))
     reads: list[SliceRead] = []
     results = [_SliceCount(SliceRead(), tokens=[0] * len(encoders)) for _ in task.item.slices]
-    for number, batch in read(
-        settings.sources[task.group], task.item, reads, extra=(settings.by,) if settings.by else ()
-    ):
+    for number, batch in read(source, task.item, reads, extra=(settings.by,) if settings.by else ()):
         if texts := list(filter(None, batch.texts)):
             result, units = results[number], count_text(texts, segmenter)
             result.counts += Counts(len(texts), *(int(column.sum()) for column in units))
             tokens = [list(map(len, encoder.encode(texts))) for encoder in encoders]
             result.tokens = _add(result.tokens, list(map(sum, tokens)))
+            result.spellings.look(texts, next(iter(tokenizers), None))
             if by := settings.by:
                 values = [row.get(by) for row in compress(batch.fields or (), batch.texts)]
                 named = {spec.sha256: own for spec, own in zip(tokenizers, tokens, strict=True)}
@@ -72,10 +74,10 @@ class FileCounter:
         self._fingerprints = [self._fingerprint(*pair) for pair in zip(settings.sources, listings, strict=True)]
         self.reused = 0
 
-    def _fingerprint(self, source: Source, listing: Listing) -> str:
+    def _fingerprint(self, source: MixSource, listing: Listing) -> str:
         settings = self._settings
         neighbours = [(unpinned(f.label), f.entry.version) for f in listing.files] if source.sequential else None
-        counting = settings.allow_special, settings.engine, settings.segmenter, settings.max_bytes_per_word
+        counting = source.allow_special, settings.engine, settings.segmenter, settings.max_bytes_per_word
         versions = [libraries()[name] for name in ("tokenloom", "icu4py")]
         return fingerprint(source.content_options, neighbours, counting, versions, *filter(None, [settings.by]))
 
@@ -111,6 +113,8 @@ class FileCounter:
                 found.setdefault((task.group, part.file), []).append((part, result))
         rows = []
         for number, listing in enumerate(self.listings):
+            counted = (result for file in listing.files for _, result in found.get((number, file), ()))
+            warn_of_spellings(sources[number].name, (result.spellings for result in counted))
             for file in listing.files:
                 parts = found.get((number, file))
                 row = self._new_row(number, file, parts, hashes) if parts else self._saved_row(number, file, hashes)

@@ -22,6 +22,8 @@ from corpusio.formats import FORMATS, FormatName
 from corpusio.formats.base import DamagedFile
 from tokenizer.encode import Encoder, get_encoder
 from tokenizer.load import spec_of_folder
+from tokenizer.rows import encode_rows
+from tokenizer.spec import TokenizerSpec
 
 
 class IndexEntry(Struct, frozen=True):
@@ -79,7 +81,11 @@ class SplitView:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return get_encoder(spec_of_folder(self.folder, engine="tokenizers"))
+        return get_encoder(self.tokenizer)
+
+    @cached_property
+    def tokenizer(self) -> TokenizerSpec:
+        return spec_of_folder(self.folder, engine="tokenizers")
 
     def runs(self, start: int, stop: int) -> Iterator[ServedRange]:
         """Where the tokens at these offsets are."""
@@ -161,7 +167,7 @@ class SplitView:
             ids = row.input_ids
             if ids is None:
                 prefix, suffix = self.layout.prefix * (entry.chunk == 0), self.layout.suffix * entry.last
-                ids = [*prefix, *self.encoder.encode([row.text])[0].tolist(), *suffix]
+                ids = [*prefix, *encode_rows(self.tokenizer, self.folder.settings.sources, [row])[0].tolist(), *suffix]
             part = ids[max(0, positions.start - entry.position) : positions.stop - entry.position]
             yield np.array(part, self.layout.dtype)
 

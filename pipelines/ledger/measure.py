@@ -48,7 +48,7 @@ class Ledger:
         counting: list[object] = [shaping.segmenter, shaping.max_length, shaping.drop_remainder]
         if spec and shaping.unit == "tokens":
             remainder = shaping.drop_remainder and (shaping.max_length, shaping.markers)
-            counting = [spec.sha256, spec.allow_special, spec.engine, remainder]
+            counting = [spec.sha256, self.feed.source.gives_special, spec.engine, remainder]
         units = self.counted and (self.counted, shaping.unit, counting, self.counted < 1 and self.seed)
         return step_key("ledger", self.input, self.feed.own_validation, self.rules, units)
 
@@ -65,7 +65,8 @@ class Ledger:
             rows["original"] = documents.originals
         if counted:
             wanted = validation_keys(documents.hashes, self.seed, self.feed.source.name) / 2**64 <= counted
-            shaping = replace(self.shaping, prefix=(), suffix=()) if self.markers else self.shaping
+            shaping = self.shaping.for_source(self.feed.source)
+            shaping = replace(shaping, prefix=(), suffix=()) if self.markers else shaping
             rows["units"][wanted] = document_units(list(compress(documents.texts, wanted.tolist())), shaping)
         for rule in self.rules:
             for name, values in rule.measure(documents, found.setdefault(type(rule).__name__, set())).items():

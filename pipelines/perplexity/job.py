@@ -8,7 +8,7 @@ from typing import Any
 
 from corpusio.errors import InputError, UsageError
 from corpusio.folders.manifest import Rows
-from corpusio.settings import PerplexitySettings
+from corpusio.settings import MixSource, PerplexitySettings
 from pipelines.engine.progress import progress
 from pipelines.execution import Execution
 from pipelines.inputs import SliceRead, warn_if_all_filtered
@@ -35,21 +35,22 @@ def perplexity(settings: PerplexitySettings, execution: Execution) -> Perplexity
         score.check_window(settings.window, settings.stride)
     score.require_extra()
     reads: list[list[SliceRead]] = []
-    texts: dict[str, Texts] = {}
+    texts: dict[str, tuple[MixSource, Texts]] = {}
     for source in settings.sources:
         for name, documents in texts_of(source, reads).items():
-            texts[name if len(settings.sources) == 1 or name == source.name else f"{source.name}/{name}"] = documents
+            label = name if len(settings.sources) == 1 or name == source.name else f"{source.name}/{name}"
+            texts[label] = source, documents
 
-    encoder = get_encoder(load_tokenizer(settings.model, allow_special=settings.allow_special))
+    spec = load_tokenizer(settings.model, allow_special=settings.allow_special)
     join = "\n\n" if settings.join is None else settings.join
-    special = [token["content"] for token in encoder.reference.added if token["special"]]
-    if not settings.allow_special and any(token in join for token in special):
+    special = get_encoder(spec).reference.special
+    if not all(source.gives_special for source in settings.sources) and any(token in join for token in special):
         log.warning("--join spells a special token, which is scored as plain text. For the token, add --allow-special.")
     passages: dict[str, Passage] = {}
-    for name, documents in texts.items():
+    for name, (source, documents) in texts.items():
         opened = len(reads)
         with closing(documents):
-            passages[name] = passage(documents, join, encoder, settings.max_tokens)
+            passages[name] = passage(documents, join, get_encoder(spec.for_source(source)), settings.max_tokens)
         if len(passages[name].ids) < 2:
             warn_if_all_filtered(name, sum((seen.rows for own in reads[opened:] for seen in own), Rows()))
             raise InputError(

@@ -26,7 +26,7 @@ def texts_of(source: MixSource, reads: list[list[SliceRead]]) -> dict[str, Texts
         raise InputError(
             f"{url} has no validation split. Prepare it with --validation-units, or add --split train to score that."
         )
-    if replace(source, path=(), dataset=None, split=None) != MixSource(name=source.name):
+    if replace(source, path=(), dataset=None, split=None, allow_special=False) != MixSource(name=source.name):
         raise UsageError(f"{url} is scored as it was prepared. Leave out the reading options; --max-tokens applies.")
     return {next(iter(shards[0].counts)): _documents(folder, shards) for shards in streams}
 

@@ -40,7 +40,7 @@ class _Seen(Struct):
 
 
 def _look(plan: Plan, task: Task[Piece]) -> _Seen:
-    seen, shaping = _Seen(), replace(plan.shaping, keep_text=False)
+    seen, shaping = _Seen(), replace(plan.shaping.for_source(plan.feeds[task.group].source), keep_text=False)
     for documents in read_documents(plan.feeds[task.group], task.item, []):
         examples = make_examples(documents.texts, shaping)
         seen.units += int(examples.units.sum())

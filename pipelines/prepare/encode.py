@@ -24,6 +24,7 @@ from pipelines.prepare.kept_fields import Types, carried_columns, note_types
 from pipelines.prepare.plan import BYTES_PER_UNIT, Plan
 from pipelines.shards.shuffle import spool_shuffled
 from pipelines.shards.spools import Spool, StreamRows, spool_in_order
+from tokenizer.spellings import Spellings, warn_of_spellings
 from transforms.count import offsets
 from transforms.documents import Documents
 from transforms.examples import Examples, Shaping, make_examples
@@ -41,6 +42,7 @@ class Account(Struct):
     too_short: dict[str, int] = {}  # by split
     units_cut: dict[str, int] = {}
     types: Types = {}  # of the kept fields
+    spellings: Spellings = msgspec.field(default_factory=Spellings)
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ def _epochs(verdicts: Verdicts, split: str, shaping: Shaping) -> Iterator[tuple[
 
 
 def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[StreamRows]]:
-    plan, shaping, account = job.plan, job.plan.shaping, Account([], Counter(), Counter(), Counter())
+    plan, account = job.plan, Account([], Counter(), Counter(), Counter())
+    shaping = plan.shaping.for_source(plan.feeds[task.group].source)
 
     def batches(documents: Documents, verdicts: Verdicts, split: str) -> Iterator[StreamRows]:
         for epochs, chosen, caps in _epochs(verdicts, split, shaping):
@@ -109,6 +112,7 @@ def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[
     def all_batches() -> Iterator[StreamRows]:
         for documents, verdicts in job.judge.documents(task, account.reads, plan.settings.keep_fields):
             note_types(account.types, documents, task.item)
+            account.spellings.look(documents.texts, shaping.tokenizer)
             for verdict, count in verdicts.counts().items():
                 account.verdicts[verdict] += count
             for split in plan.splits:
@@ -141,7 +145,8 @@ def _stream_sizes(plan: Plan, samples: list[Sample]) -> np.ndarray:
 
 def encode(runner: Runner, plan: Plan, ledgers: JobLedgers, scratch: str) -> Encoded:
     settings, spec, job = plan.settings, plan.shaping.tokenizer, _Encoding(plan, ledgers.judge)
-    shaping = replace(plan.shaping, tokenizer=None), spec and (spec.sha256, spec.allow_special, spec.engine)
+    special = [feed.source.gives_special for feed in plan.feeds]
+    shaping = replace(plan.shaping, tokenizer=None), spec and (spec.sha256, special, spec.engine)
     order = settings.seed, settings.no_shuffle, settings.no_mix, plan.splits, [feed.train for feed in plan.feeds]
     folder = storage.join(
         scratch, ledgers.key("examples", range(len(plan.feeds)), shaping, order, settings.keep_fields)
@@ -154,4 +159,7 @@ def encode(runner: Runner, plan: Plan, ledgers: JobLedgers, scratch: str) -> Enc
         accounts, spools = spool_shuffled(
             runner, stage, folder, _stream_sizes(plan, ledgers.samples), plan.spool_schema
         )
-    return Encoded(folder, spools, by_input(len(plan.feeds), tasks, accounts))
+    by_feed = by_input(len(plan.feeds), tasks, accounts)
+    for feed, own in zip(plan.feeds, by_feed, strict=True):
+        warn_of_spellings(feed.source.name, (each.spellings for each in own.values()))
+    return Encoded(folder, spools, by_feed)

@@ -35,5 +35,6 @@ def _own_validation(source: MixSource, exclude: tuple[str, ...]) -> Input:
     with_ids = source.id_field and all(s.id_field for each in found if each for s in each[0].settings.sources)
     tagged = source.language_field and all(any(s.language_field for s in f[0].settings.sources) for f in found if f)
     kept = {name: getattr(source, name) for name in (*_NOT_READING, "validation_path", "validation_split")}
+    kept["allow_special"] = source.gives_special
     plain = MixSource(id_field="id" if with_ids else None, language_field="language" if tagged else None, **kept)
     return Input.of(plain, exclude, split="validation")

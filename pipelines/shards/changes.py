@@ -29,6 +29,8 @@ def changes(url: str, manifest: Manifest, settings: Reading, inputs: list[Input]
 
 
 def _differences(old: Any, new: Any, name: str = "") -> list[str]:
+    if name.endswith("'s chat"):  # too long to quote
+        return [] if old == new else [f"{name} template, or the special tokens that go with it, changed"]
     if isinstance(old, dict) and isinstance(new, dict):
         keys = [key for key in new if key != "only"]
         return [line for key in keys for line in _differences(old.get(key), new[key], f"{name} {key}".strip())]

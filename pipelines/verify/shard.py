@@ -19,7 +19,7 @@ from corpusio.sources.records import InputFile, Piece, Slice
 from corpusio.sources.source import Source
 from pipelines.engine.stage import Task
 from pipelines.results import Fault
-from tokenizer.encode import get_encoder
+from tokenizer.rows import encode_rows
 from tokenizer.spec import TokenizerSpec
 from transforms.count import count_text, offsets
 from transforms.hashing import contains, hash_texts
@@ -169,7 +169,8 @@ class _ShardCheck:
                 raise DamagedFile(self.text_path, f"its {name} are not as the index counts them")
         if self.evidence.tokenizer is None:
             return
-        encoded = iter(get_encoder(self.evidence.tokenizer).encode([row.text for row in rows if row.input_ids is None]))
+        plain = [row for row in rows if row.input_ids is None]
+        encoded = iter(encode_rows(self.evidence.tokenizer, self.folder.settings.sources, plain))
         expected = [
             np.array(row.input_ids, np.int64)
             if row.input_ids is not None

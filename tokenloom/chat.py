@@ -1,0 +1,53 @@
+"""Putting each chat source's template into a job's settings, so that it is sent, keyed and stored with them."""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+from corpusio.errors import UsageError
+from corpusio.settings import CountSettings, MixSource, PerplexitySettings, PrepareSettings, Reading, S
+from corpusio.sources.source import Chat
+
+
+def with_chats(settings: S, recipe_tokenizers: tuple[str, ...]) -> S:
+    """A job with no tokenizer of its own takes the recipe's, for a source that names no template."""
+    if not any(source.chat_field for source in settings.sources):
+        if any(source.chat_template for source in settings.sources):
+            raise UsageError("--chat-template has no conversations to render. Name their field with --chat-field.")
+        return settings
+    from tokenizer.chat import load_chat
+
+    load = cache(load_chat)
+    adds_bos = isinstance(settings, PrepareSettings) and settings.markers in ("bos", "both")
+
+    def chat_of(source: MixSource) -> Chat:
+        file = source.chat_template
+        tokenizers = _tokenizers(settings) or (() if file else recipe_tokenizers[:1])
+        if not (file or tokenizers):
+            other = ", or a --tokenizer that has one" * hasattr(settings, "tokenizer")
+            raise UsageError(f"--chat-field {source.chat_field} needs a template. Add --chat-template FILE{other}.")
+        first, *others = [load(name, file, adds_bos) for name in tokenizers or [None]]
+        if any(_wording(chat) != _wording(first) for chat in others):
+            raise UsageError(
+                f"The tokenizers would make different texts of {source.name}'s conversations. Count with one at a "
+                "time, or give a --chat-template that spells out its tokens."
+            )
+        refused = dict.fromkeys(token for chat in (first, *others) for token in chat.refused)
+        return replace(first, refused=() if source.allow_special else tuple(refused))
+
+    sources = [
+        replace(s, chat=chat_of(s)) if s.chat_field else replace(s, chat_template=None) for s in settings.sources
+    ]
+    return replace(settings, sources=tuple(sources))
+
+
+def _tokenizers(settings: Reading) -> tuple[str, ...]:
+    if isinstance(settings, CountSettings):
+        return settings.tokenizer
+    if isinstance(settings, PrepareSettings) and settings.tokenizer:
+        return (settings.tokenizer,)
+    return (settings.model,) if isinstance(settings, PerplexitySettings) and settings.model else ()
+
+
+def _wording(chat: Chat) -> tuple[str, dict[str, str]]:
+    return chat.template, {name: token for name, token in chat.variables.items() if name in chat.template}
