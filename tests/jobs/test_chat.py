@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +13,7 @@ from tokenizers import Tokenizer
 
 import tokenloom
 from tests.fixtures import EOS
-from tests.helpers import llmc_ids, reference, run_command, sentences, shard_bytes, texts_of, write_jsonl
+from tests.helpers import llmc_ids, reference, sentences, shard_bytes, texts_of, write_jsonl
 from tests.jobs.support import recipe, write_files
 from tokenizer.train import train
 
@@ -58,16 +60,16 @@ def test_each_source_of_a_mix_has_its_own_special_tokens(tmp_path, tok, cli, uni
     assert str(ids[1])[1:-1] in str(cli("inspect", out, "--format", "jsonl", "--tokens", everything, "--json").json)
 
 
-def test_files_pieces_and_workers_change_nothing(tmp_path, tok):
-    words = sentences(9000, longest=400)
-    write_files(tmp_path / "in", list(map(chat, words[:8900])), 3)
-    turns = [[{"from": "human", "value": each}, {"from": "gpt", "value": "yes"}] for each in words[8900:]]
+def test_files_pieces_and_workers_change_nothing(tmp_path, tok, cli, file_pieces):
+    words = sentences(400)
+    write_files(tmp_path / "in", list(map(chat, words[:300])), 3)
+    turns = [[{"from": "human", "value": each}, {"from": "gpt", "value": "yes"}] for each in words[300:]]
     pq.write_table(pa.table({"messages": turns}), tmp_path / "more.parquet", row_group_size=30)
     (tok / "chat_template.jinja").write_text("{{ strftime_now('%F %T.%f') }}" + CHATML)
     call = ["prepare", tmp_path / "in", tmp_path / "more.parquet", "--chat-field", "messages", "--tokenizer", tok]
     call += ["--format", "jsonl,llmc", "--dedup", "--validation-units", 5, "--unit", "documents"]
     for workers in (1, 2):
-        done = run_command(*call, "--workers", workers, "--output", tmp_path / f"out{workers}")
+        done = cli(*call, "--workers", workers, "--output", tmp_path / f"out{workers}")
         assert done.code == 0 and "2026-01-01" in done.err, done.err
     out = tmp_path / "out2"
     assert shard_bytes(tmp_path / "out1") == shard_bytes(out)
@@ -199,9 +201,7 @@ def test_the_first_release_stored_allow_special_for_the_whole_job(tmp_path, bpe,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM3-3B"])
-def test_ids_equal_those_of_apply_chat_template(tmp_path, name):
-    from datetime import datetime
-
+def test_ids_equal_those_of_apply_chat_template(tmp_path, name, monkeypatch):
     from transformers import AutoTokenizer
 
     contents = [
@@ -220,8 +220,9 @@ def test_ids_equal_those_of_apply_chat_template(tmp_path, name):
     file, out = write_jsonl(tmp_path / "in.jsonl", [{"messages": each} for each in conversations]), tmp_path / "out"
     options = {"chat_field": "messages", "tokenizer": name}
     tokenloom.prepare(file, out, format="jsonl,parquet", markers="none", no_shuffle=True, **options)
-    theirs, clock = AutoTokenizer.from_pretrained(name), datetime(2026, 1, 1).strftime
-    expected = [theirs.apply_chat_template(each, return_dict=False, strftime_now=clock) for each in conversations]
+    theirs, clock = AutoTokenizer.from_pretrained(name), SimpleNamespace(now=lambda: datetime(2026, 1, 1))
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", clock)
+    expected = [theirs.apply_chat_template(each, return_dict=False) for each in conversations]
     assert pq.read_table(out / "parquet")["input_ids"].to_pylist() == expected
     assert tokenloom.count(file, **options).totals.tokens == sum(map(len, expected))
     assert tokenloom.verify(out).faults == []
