@@ -79,9 +79,8 @@ def test_files_pieces_and_workers_change_nothing(tmp_path, tok, cli, file_pieces
 
 def test_a_cached_ledger_follows_the_template_and_allow_special(tmp_path, tok, file_pieces):
     write_files(tmp_path / "chats", list(map(chat, sentences(30))), 3)
-    write_files(tmp_path / "web", [f"{each} {WEB}" for each in sentences(30)], 3)
 
-    def run(name, input, **options):
+    def run(name, input=None, **options):
         for cache in (tmp_path / "cache", None):
             out = tmp_path / f"{name}{bool(cache)}"
             counts = tokenloom.prepare(input, out, tokenizer=tok, train_units=600, cache=cache, workers=1, **options)
@@ -91,8 +90,10 @@ def test_a_cached_ledger_follows_the_template_and_allow_special(tmp_path, tok, f
     run("a", tmp_path / "chats", chat_field="messages")
     (tok / "chat_template.jinja").write_text("A longer start. " + CHATML)
     run("b", tmp_path / "chats", chat_field="messages")
-    run("c", tmp_path / "web")
-    run("d", tmp_path / "web", allow_special=True)
+    web = [f"{each} {WEB}" for each in sentences(30)], {"allow_special": False}
+    run("c", recipe=(mix := recipe(tmp_path, {"web": web, "other": sentences(30, "other")}, unit="tokens")))
+    mix.write_text(mix.read_text().replace("allow_special: false", "allow_special: true"))
+    run("d", recipe=mix)
 
 
 def test_a_changed_template_is_another_job_but_a_recount_keeps_the_saved_one(tmp_path, tok, chats, cli):
