@@ -50,7 +50,7 @@ def load_tokenizer(
 
     `pad_token` is a token, or True for the tokenizer's own, if it has one.
     """
-    data, sibling = _fetch(name)
+    data, sibling = fetch_files(name)
     name = storage.redact(name)
     spec = spec_from_bytes(name, data, allow_special=allow_special, eos_token=eos_token, engine=engine)
     encoder = get_encoder(spec)
@@ -61,10 +61,7 @@ def load_tokenizer(
 
     @functools.cache
     def settings(file: str) -> Config:
-        try:
-            return dict(json.loads(sibling(file) or b"{}"))
-        except (ValueError, TypeError):
-            raise InputError(f"{name}: its {file} is not a JSON object. Repair or remove that file.") from None
+        return parse_settings(name, file, sibling(file))
 
     if pad_token:
         pad = pad_token if isinstance(pad_token, str) else _marker("pad", settings, encoder.reference)
@@ -106,7 +103,7 @@ def spec_from_bytes(
 
 
 def spec_of_folder(folder: "PreparedFolder", engine: Engine | None = None) -> TokenizerSpec:
-    """A prepared folder's own tokenizer, set to encode as it did then. The markers are in the folder's layout."""
+    """A prepared folder's own tokenizer, to decode with or for `encode_rows`. The markers are in the layout."""
     data, settings = folder.tokenizer_bytes(), folder.settings
     name = storage.join(folder.url, "tokenizer")
     return spec_from_bytes(name, data, allow_special=settings.allow_special, engine=engine or settings.engine)
@@ -135,7 +132,15 @@ def config_file(settings: dict[str, Any]) -> bytes:
     return (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()
 
 
-def _fetch(name: str) -> tuple[bytes, Sibling]:
+def parse_settings(name: str, file: str, data: bytes | None) -> Config:
+    try:
+        return dict(json.loads(data or b"{}"))
+    except (ValueError, TypeError):
+        raise InputError(f"{name}: its {file} is not a JSON object. Repair or remove that file.") from None
+
+
+def fetch_files(name: str) -> tuple[bytes, Sibling]:
+    """A tokenizer.json, and a reader of the files beside it."""
     url = storage.absolute(name)
     names_file = storage.redact(url).endswith(".json")
     inside = storage.join(url, "tokenizer.json")
@@ -175,7 +180,7 @@ def _marker(role: str, settings: Callable[[str], Config], reference: Reference) 
     index = index[0] if isinstance(index, list) and index else index
     if isinstance(index, int) and 0 <= index <= reference.max_id:
         return reference.tokenizer.id_to_token(index)
-    candidates = WELL_KNOWN[role] & {token["content"] for token in reference.added if token["special"]}
+    candidates = WELL_KNOWN[role] & set(reference.special)
     return candidates.pop() if len(candidates) == 1 else None
 
 

@@ -15,7 +15,7 @@ def list_feeds(
     settings: PrepareSettings, chain: list[Phase], exclude: tuple[str, ...]
 ) -> tuple[list[Feed], list[Input]]:
     """A source's own validation files are none of its training files, even where its path takes them in."""
-    feeds = make_feeds(settings, chain)
+    feeds, exclude = make_feeds(settings, chain), (*exclude, *filter(None, [settings.exclude]))
     own = {feed.source_number: _own_validation(feed.source, exclude) for feed in feeds if feed.own_validation}
     taken = {number: each.listing.files for number, each in own.items()}
     inputs = [
@@ -35,5 +35,6 @@ def _own_validation(source: MixSource, exclude: tuple[str, ...]) -> Input:
     with_ids = source.id_field and all(s.id_field for each in found if each for s in each[0].settings.sources)
     tagged = source.language_field and all(any(s.language_field for s in f[0].settings.sources) for f in found if f)
     kept = {name: getattr(source, name) for name in (*_NOT_READING, "validation_path", "validation_split")}
+    kept["allow_special"] = source.gives_special
     plain = MixSource(id_field="id" if with_ids else None, language_field="language" if tagged else None, **kept)
     return Input.of(plain, exclude, split="validation")
