@@ -13,6 +13,7 @@ from unittest import mock
 
 from corpusio.folders.manifest import Rows
 from corpusio.storage import Entry, gcs
+from pipelines.execution import Execution
 from pipelines.inputs import SliceRead
 from pipelines.ledger.settle import open_ledgers
 from pipelines.prepare import account
@@ -49,7 +50,7 @@ def main(files: int = 100_000, megabytes: int = 600) -> None:
     print("| Step | Time | Peak so far |\n|-|-|-|")
     with step(f"list {files:,} files and cut them into pieces"):
         with mock.patch.object(gcs, "stat", return_value=None), mock.patch.object(gcs, "walk", return_value=listing):
-            feeds, inputs = list_feeds(settings, [], ())
+            feeds, inputs = list_feeds(settings, [], Execution())
         check_apart("gs://out", inputs)
     plan, pieces = make_plan(settings, feeds), inputs[0].pieces
     with step(f"order {len(pieces):,} pieces, and pack them for the workers"):

@@ -70,6 +70,7 @@ class JobLedgers:
         phases = [*chain, Phase(kept, None)] if kept and not self.kept else chain
         self.indexed = [shard for phase in phases for shard in phase.shards()]
         self.rules: list[Rule] = []  # those settled so far
+        self.validation_pieces: list[set[int]] = []  # by feed: those that validation was chosen from
         self._widened = False
 
     @property
@@ -183,11 +184,8 @@ def open_ledgers(
     return JobLedgers(runner, settings, samples, chain, kept)
 
 
-def settle_rules(ledgers: JobLedgers) -> list[set[int]]:
-    """Validation comes first, from a sample that its own budget decides. Only then does the sample grow for training.
-
-    Gives the pieces of each feed that validation was chosen from.
-    """
+def settle_rules(ledgers: JobLedgers) -> None:
+    """Validation comes first, from a sample that its own budget decides. Only then does it grow for training."""
     rules = rules_of(ledgers.settings)
     trains, validation = ledgers.settings.only != "validation", None
     early = next((n + 1 for n, rule in enumerate(rules) if isinstance(rule, Validation)), 0)
@@ -198,10 +196,9 @@ def settle_rules(ledgers: JobLedgers) -> list[set[int]]:
             sample.aim(feed.validation, rules[:early], count_all=same_ledger and bool(feed.train))
         ledgers.settle(rules[:early])
         rules[early - 1] = validation = ledgers.rules[-1]
-    drawn_from = [{task.number for task in sample.pieces} for sample in ledgers.samples]
+    ledgers.validation_pieces = [{task.number for task in sample.pieces} for sample in ledgers.samples]
     if trains:
         rules[early:] = [rule.load(ledgers) for rule in rules[early:]]
         for sample, feed in zip(ledgers.samples, ledgers.feeds, strict=True):
             sample.aim(feed.train and feed.train + (feed.validation or 0), rules, count_all=True)
         ledgers.settle(rules, validation)
-    return drawn_from

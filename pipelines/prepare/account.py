@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from corpusio.columns import In, schema, to_batch
 from corpusio.errors import TokenloomError
-from corpusio.folders.manifest import Counts, Shard, SourceRecord, SplitRecord
+from corpusio.folders.manifest import Counts, Manifest, SourceRecord, SplitRecord
 from pipelines.inputs import Input, SliceRead, first_slices, line_bases, paired, source_record
 from pipelines.ledger.settle import JobLedgers
 from pipelines.prepare.encode import Account, Encoded
@@ -54,16 +54,14 @@ def field_types(plan: Plan, encoded: Encoded) -> list[tuple[str, Types]]:
     return [(feed.source.name, each.types) for feed, accounts in feeds for each in accounts.values()]
 
 
-def add_splits(
-    records: list[SourceRecord], plan: Plan, ledgers: JobLedgers, encoded: Encoded, shards: list[Shard]
-) -> None:
-    """Enter what each split asked of each source and got. `shards` are all that the folder will hold."""
+def add_splits(manifest: Manifest, plan: Plan, ledgers: JobLedgers, encoded: Encoded) -> None:
+    """Enter what each split asked of each source and got, and what the rules found."""
     held: dict[tuple[str, str], Counts] = defaultdict(Counts)
-    for shard in shards:
+    for shard in manifest.shards:
         for name, counts in shard.counts.items():
             held[shard.split, name] += counts
     for number, feed in enumerate(plan.feeds):
-        record, accounts = records[feed.source_number], encoded.accounts[number].values()
+        record, accounts = manifest.sources[feed.source_number], encoded.accounts[number].values()
         verdicts = sum((Counter(each.verdicts) for each in accounts), Counter())
         if ledgers.kept and feed.validation and not feed.own_validation:
             # What an earlier release chose instead is barred as a copy, but it is in the folder.
@@ -100,6 +98,9 @@ def add_splits(
                 units_cut=sum(each.units_cut.get(split, 0) for each in accounts),
             )
             _warn_of_remainders(record.name, split, record.splits[split], plan.layout.unit)
+        record.splits = dict(sorted(record.splits.items()))
+    for rule in ledgers.rules if TRAIN in plan.splits else ():
+        rule.review(ledgers, manifest)
 
 
 def _warn_of_remainders(source: str, split: str, record: SplitRecord, unit: str) -> None:

@@ -5,9 +5,10 @@ from collections import Counter
 from corpusio.formats import FORMATS
 from corpusio.sources.dataset_folders import summary
 from pipelines.engine import scratch
-from pipelines.inputs import Input, rough_size
+from pipelines.inputs import rough_size
 from pipelines.prepare.encode import Encoded
 from pipelines.prepare.plan import BYTES_PER_UNIT, Plan
+from pipelines.prepare.run import Run
 from transforms.rules import describe
 from transforms.rules.base import TooSmall
 from transforms.rules.seen import SEEN
@@ -22,9 +23,9 @@ def disk_needed(plan: Plan, text: float, tokens: float) -> tuple[int, int]:
     return int(once * (1 if plan.settings.no_shuffle else 2)), int(written)
 
 
-def check_space(plan: Plan, inputs: list[Input], root: str, output: str) -> None:
-    text = 0.0
-    for feed, each in zip(plan.feeds, inputs, strict=True):
+def check_space(run: Run) -> None:
+    plan, text = run.plan, 0.0
+    for feed, each in zip(plan.feeds, run.inputs, strict=True):
         unknown = feed.source.limit or feed.source.where or (plan.settings.after and not feed.train)
         size: float = 0 if unknown else rough_size(each.listing.files) * 0.8
         if plan.settings.only != "validation":
@@ -32,7 +33,7 @@ def check_space(plan: Plan, inputs: list[Input], root: str, output: str) -> None
             asked = size if needs is None else needs * BYTES_PER_UNIT[plan.layout.unit]
             text += min(asked, size * feed.source.max_epochs) * (feed.source.epochs or 1)
     needed = disk_needed(plan, text, text / 5)
-    scratch.check_space(root, needed[0], output, needed[1])
+    scratch.check_space(run.scratch, needed[0], run.folder.url, needed[1])
 
 
 def check_not_empty(plan: Plan, encoded: Encoded) -> None:

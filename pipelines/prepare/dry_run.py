@@ -12,10 +12,9 @@ from corpusio.folders.chain import USE, IndexedShard, Phase, add_uses
 from corpusio.settings import PrepareSettings
 from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
-from pipelines.engine.scratch import cache_folder
 from pipelines.engine.stage import Stage, Task
 from pipelines.execution import Execution
-from pipelines.inputs import by_input, files_of, rough_size, written_before
+from pipelines.inputs import by_input, files_of, rough_size
 from pipelines.ledger.documents import read_documents
 from pipelines.prepare.checks import disk_needed
 from pipelines.prepare.listing import list_feeds
@@ -86,9 +85,7 @@ def _by_use(runner: Runner, chain: list[Phase], looks: list[dict[int, _Seen]]) -
 def forecast(settings: PrepareSettings, execution: Execution) -> Forecast:
     settings = resolve(settings)
     chain = open_chain(settings, execution.output)
-    feeds, inputs = list_feeds(
-        settings, chain, (*written_before(execution.output), *filter(None, [cache_folder(execution)]))
-    )
+    feeds, inputs = list_feeds(settings, chain, execution)
     all_tasks = [each.tasks(number) for number, each in enumerate(inputs)]
     tasks = [task for own in all_tasks for task in _spread(own, _MIN_PIECES_AFTER if chain else _MIN_PIECES)]
     here = msgspec.structs.replace(execution, runner="DirectRunner", beam_options=())

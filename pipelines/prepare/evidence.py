@@ -18,6 +18,7 @@ from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
 from pipelines.ledger.settle import JobLedgers
 from pipelines.ledger.verdicts import Judge
+from pipelines.shards.content import Writing
 from transforms.overlap.excerpts import excerpts
 from transforms.rules.base import Match
 from transforms.rules.verdicts import MARK, Verdicts
@@ -111,10 +112,9 @@ def _pairs(ledgers: JobLedgers, places: _Places, by_piece: list[list[_Found]]) -
     return pairs
 
 
-def find_evidence(
-    runner: Runner, ledgers: JobLedgers, sources: list[SourceRecord], origins: pa.RecordBatch | None, output: str
-) -> Evidence:
-    """`origins` are training's. A run that writes only validation leaves the evidence to the other."""
+def find_evidence(runner: Runner, ledgers: JobLedgers, sources: list[SourceRecord], writing: Writing) -> Evidence:
+    """A run that writes only validation leaves the evidence to the other."""
+    origins, output = writing.origins.get("train"), writing.output
     if origins is None or not any(rule.has_matches for rule in ledgers.rules):
         return Evidence(output)
     tasks, places = ledgers.tasks(list(range(len(ledgers.feeds)))), _Places(origins, sources)

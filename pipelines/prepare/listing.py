@@ -5,17 +5,18 @@ from dataclasses import replace
 from corpusio.folders.chain import Phase
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.settings import MixSource, PrepareSettings
-from pipelines.inputs import Input
+from pipelines.engine.scratch import cache_folder
+from pipelines.execution import Execution
+from pipelines.inputs import Input, written_before
 from transforms.feeds import Feed, make_feeds
 
 _NOT_READING = ("name", "path", "dataset", "split", "language", "max_document_size")
 
 
-def list_feeds(
-    settings: PrepareSettings, chain: list[Phase], exclude: tuple[str, ...]
-) -> tuple[list[Feed], list[Input]]:
+def list_feeds(settings: PrepareSettings, chain: list[Phase], execution: Execution) -> tuple[list[Feed], list[Input]]:
     """A source's own validation files are none of its training files, even where its path takes them in."""
-    feeds, exclude = make_feeds(settings, chain), (*exclude, *filter(None, [settings.exclude]))
+    feeds = make_feeds(settings, chain)
+    exclude = (*written_before(execution.output), *filter(None, [cache_folder(execution), settings.exclude]))
     own = {feed.source_number: _own_validation(feed.source, exclude) for feed in feeds if feed.own_validation}
     taken = {number: each.listing.files for number, each in own.items()}
     inputs = [

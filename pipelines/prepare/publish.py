@@ -1,40 +1,26 @@
-"""A prepare job's dealings with its output folder: what it finds there, what it claims, and what it leaves."""
-
-from collections.abc import Callable
+"""Claiming the paths that a prepare job will write, and finishing its folder."""
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from corpusio import storage
-from corpusio.errors import InputError
 from corpusio.folders import index
 from corpusio.folders.counts import TokenCounts, counts_of
 from corpusio.folders.manifest import TOKEN_COUNTS, TOKENIZER_FOLDER, Manifest, Shard, SourceRecord, to_json
 from corpusio.folders.prepared import PreparedFolder, shard_paths
 from corpusio.formats import FORMATS
 from corpusio.settings import stored
+from corpusio.storage import Written
 from pipelines.engine.scratch import libraries
-from pipelines.prepare.plan import Plan
-from pipelines.shards.output_folder import OutputFolder
+from pipelines.prepare.run import Run
+from pipelines.shards.content import Writing
+from pipelines.shards.cut import ShardTask
 from tokenizer.load import save_tokenizer, tokenizer_files
 
 
-def kept_split(folder: OutputFolder, earlier: Manifest | None, plan: Plan) -> PreparedFolder | None:
-    """What the folder holds of the same plan that this run does not write."""
-    if earlier is None or not (others := [split for split in earlier.splits if split not in plan.splits]):
-        return None
-    shards = [shard for shard in earlier.shards if shard.split in others]
-    if missing := folder.missing([file for shard in shards for file in shard.files]):
-        raise InputError(f"{folder.url} has lost {missing[0]}, or part of it. Leave out --only, to write both splits.")
-    if "train" not in others:  # the run that writes training accounts for the rules
-        earlier = replace(earlier, evidence=[], decontamination={})
-    return PreparedFolder(folder.url, replace(earlier, splits=others, shards=shards))
-
-
-def claim(
-    folder: OutputFolder, plan: Plan, shards: list[Shard], others: list[str], kept: PreparedFolder | None
-) -> None:
+def claim(run: Run, tasks: list[ShardTask], others: list[str]) -> None:
     """Take over every path that the job will write."""
+    folder, plan, shards = run.folder, run.plan, [task.item[0] for task in tasks]
     paths = [path for shard in shards for path in shard_paths(shard, plan.layout)] + [TOKEN_COUNTS, *others]
     paths += {path for shard in shards for name in plan.layout.formats for path in FORMATS[name].sidecar_paths(shard)}
     if spec := plan.shaping.tokenizer:
@@ -42,14 +28,17 @@ def claim(
     unlisted = folder.unlisted(paths)
     if not any(path.startswith(index.FOLDER) for path in unlisted):  # or they are ours, and the manifest was lost
         folder.refuse(unlisted)
-    folder.begin(paths, kept.manifest if kept else None)
+    folder.begin(paths, run.kept.manifest if run.kept else None)
 
 
 def make_manifest(
-    plan: Plan, sources: list[SourceRecord], shards: list[Shard], kept: PreparedFolder | None
+    run: Run, writing: Writing, sources: list[SourceRecord], shards: list[Shard], evidence: list[Written]
 ) -> Manifest:
+    """It takes in the split that the folder keeps."""
+    plan, kept = run.plan, run.kept
+    shards = shards + (kept.manifest.shards if kept else [])
     for number, before in enumerate(kept.manifest.sources if kept else ()):
-        splits = dict(sorted((before.splits | sources[number].splits).items()))
+        splits = {split: before.splits[split] for split in before.splits if split not in plan.splits}
         sources[number] = replace(max(sources[number], before, key=lambda each: each.pieces_read), splits=splits)
     return Manifest(
         kind="prepare",
@@ -63,17 +52,19 @@ def make_manifest(
         padding_tokens=sum(shard.padding_tokens for shard in shards) if plan.layout.pack else UNSET,
         consulted=plan.consulted,
         decontamination=kept.manifest.decontamination if kept else {},
-        evidence=kept.manifest.evidence if kept else [],
+        evidence=evidence + (kept.manifest.evidence if kept else []),
+        after=run.links,
+        fields=writing.fields or UNSET,
     )
 
 
-def publish(folder: OutputFolder, plan: Plan, manifest: Manifest, reused: int, then: Callable[[], None]) -> TokenCounts:
+def publish(run: Run, manifest: Manifest, reused: int) -> TokenCounts:
     """Write what follows from the manifest, and then that."""
-    prepared, spec = PreparedFolder(folder.url, manifest), plan.shaping.tokenizer
+    folder, prepared, spec = run.folder, PreparedFolder(run.folder.url, manifest), run.plan.shaping.tokenizer
     manifest.files = [storage.write(folder.url, path, data) for path, data in prepared.sidecars().items()]
     manifest.files += save_tokenizer(spec, folder.url, TOKENIZER_FOLDER) if spec else []
     for format in prepared.formats:
         format.annotate(prepared)
     storage.write(folder.url, TOKEN_COUNTS, to_json(counts := counts_of(manifest, reused)))
-    folder.finish(manifest, then)
+    folder.finish(manifest, run.clean_up)
     return counts

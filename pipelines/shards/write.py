@@ -81,5 +81,7 @@ def plan_shards(
     return tasks
 
 
-def write_shards(runner: Runner, writing: Writing, tasks: list[ShardTask], records: str) -> list[Shard]:
-    return runner.map(Stage("Writing", _write_shard, Shard, writing, tasks, records=Records(records, writing.output)))
+def write_shards(runner: Runner, writing: Writing, tasks: list[ShardTask], records: str) -> tuple[list[Shard], int]:
+    """The shards, and how many of them an earlier run had written."""
+    shards = runner.map(Stage("Writing", _write_shard, Shard, writing, tasks, records=Records(records, writing.output)))
+    return shards, runner.reused

@@ -1,0 +1,41 @@
+"""From a job's encoded examples to what its shards are written from."""
+
+from collections.abc import Collection, Sequence
+
+from pipelines.ledger.settle import JobLedgers
+from pipelines.prepare import account
+from pipelines.prepare.encode import Encoded
+from pipelines.prepare.kept_fields import settle_types
+from pipelines.prepare.run import Run
+from pipelines.prepare.shapes import first_shapes
+from pipelines.shards.content import Writing
+from pipelines.shards.pack import pack
+from pipelines.shards.spools import Spool
+
+
+def describe_writing(run: Run, ledgers: JobLedgers, encoded: Encoded) -> Writing:
+    plan, settings = run.plan, run.plan.settings
+    # Validation's index owes nothing to what training read.
+    pieces: dict[str, Sequence[Collection[int]]] = {"train": encoded.accounts, "validation": ledgers.validation_pieces}
+    fields = settle_types(settings.keep_fields, account.field_types(plan, encoded), run.kept)
+    return Writing(
+        output=run.folder.url,
+        layout=plan.layout,
+        spools=encoded.folder,
+        origins={split: account.origins(plan, run.inputs, encoded, pieces[split]) for split in plan.splits},
+        with_tokens=plan.shaping.tokenizer is not None,
+        shuffled=not settings.no_shuffle,
+        tagged=plan.tagged,
+        fields=fields,
+        named=any(source.id_field for source in settings.sources),
+        shapes=first_shapes(run.runner, plan, encoded, fields),
+    )
+
+
+def packed_if_asked(run: Run, encoded: Encoded) -> list[Spool]:
+    settings = run.plan.settings
+    if not settings.pack:
+        return encoded.spools
+    return pack(
+        run.runner, encoded.folder, encoded.spools, settings.pack, None if settings.no_shuffle else settings.seed
+    )
