@@ -172,6 +172,10 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
         theirs = Side(_peer("datatrove_minhash", english), signed, reaps_workers=False)
         return Case("`prepare --near-dedup` to `jsonl`, english", "datatrove's signatures alone", ours, theirs, 20)
 
+    def packing() -> Case:
+        ours, theirs = (Side(llmc(ensure(root, "code"), *flags), _tokens) for flags in (["--pack", 2048], []))
+        return Case("shuffled `prepare --pack 2048`, code", "the same without it", ours, theirs, slower=1.3)
+
     def holding_out() -> Case:
         with (data := work / "tiny.jsonl").open("w") as file:
             file.writelines(f'{{"text":"document {number}"}}\n' for number in range(3_000_000))
@@ -231,6 +235,7 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
         "validation": holding_out,
         "decontaminate": lambda: cleaning("--decontaminate"),
         "near-dedup": lambda: cleaning("--near-dedup"),
+        "pack": packing,
         "datatrove-ngrams": decontamination,
         "datatrove-minhash": near_duplicates,
         "words-english": lambda: words("english"),

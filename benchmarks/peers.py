@@ -24,14 +24,23 @@ def datatrove(corpus: str, output: str, tokenizer: str) -> None:
     LocalPipelineExecutor([JsonlReader(corpus), encode], tasks=2, workers=2, logging_dir=f"{output}/logs").run()
 
 
+def _hash_strings() -> None:
+    """datatrove hands xxhash strings, which its current version refuses. Forked workers inherit this."""
+    import xxhash
+
+    digest = xxhash.xxh64_intdigest
+    xxhash.xxh64_intdigest = lambda text: digest(text.encode())
+
+
 def datatrove_minhash(corpus: str, output: str) -> None:
     """Only the first of its four steps: the signatures."""
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.dedup import MinhashDedupSignature
     from datatrove.pipeline.readers import JsonlReader
 
+    _hash_strings()
     steps = [JsonlReader(corpus), MinhashDedupSignature(f"{output}/signatures")]
-    LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=f"{output}/logs").run()
+    LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=f"{output}/logs", start_method="fork").run()
 
 
 def datatrove_ngrams(corpus: str, output: str, items: str) -> None:
@@ -46,12 +55,13 @@ def datatrove_ngrams(corpus: str, output: str, items: str) -> None:
     def step() -> NGramsDecontFilter:
         return NGramsDecontFilter(output, NGramsDecontConfig(n_grams=13))
 
+    _hash_strings()
     own = step()
     words = (own.tokenizer.word_tokenize(simplify_text(text, own.config.norm_config)) for text in _texts(items))
     hashes = [own.hash_func(" ".join(gram)) for each in words for gram in ngrams(each, 13)]
     np.array(hashes, own.config.hash_config.np_descr).tofile(f"{output}/items.index.hashes")
     steps = [JsonlReader(corpus), step(), JsonlWriter(f"{output}/jsonl")]
-    LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=f"{output}/logs").run()
+    LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=f"{output}/logs", start_method="fork").run()
 
 
 def gigatoken(corpus: str, output: str, tokenizer: str) -> None:

@@ -76,7 +76,8 @@ def test_two_workers_write_the_same_bytes_from_a_folder_with_clashing_names(job,
         (tmp_path / decoy).write_text("raise SystemExit('a user file was imported')")
     call = [sys.executable, "-m", "tokenloom", *job, "--output", "my out", "--workers", 2]
     done = subprocess.run(list(map(str, call)), cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and all("datatrove" in line for line in done.stderr.splitlines())
+    assert done.returncode == 0
+    assert done.stderr.splitlines() == run_command("inspect", tmp_path / "my out", "--json").json["cautions"]
     assert shard_bytes(tmp_path / "my out") == expected
 
 
