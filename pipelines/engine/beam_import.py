@@ -43,18 +43,32 @@ def quiet_beam() -> Iterator[None]:
         logging.root.removeHandler(handler)
 
 
+@contextmanager
+def _hiding() -> Iterator[None]:
+    sys.meta_path.insert(0, hider := _Hider())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(hider)
+
+
+def spare_arrow_pandas() -> None:
+    """Arrow looks for pandas once, when it first makes an array. Importing that takes a third of a second."""
+    if own_process and "pandas" not in sys.modules:
+        import pyarrow
+
+        with _hiding():
+            pyarrow.array([0])
+
+
 def import_beam_for_local_use() -> None:
     if not own_process or "apache_beam" in sys.modules:
         return
     gc.disable()
-    sys.meta_path.insert(0, hider := _Hider())
     try:
-        import pyarrow
-
-        import pipelines.engine.local.pipeline  # noqa: F401
-
-        pyarrow.array([0])  # Arrow looks for pandas once, on first use
+        with _hiding():
+            import pipelines.engine.local.pipeline  # noqa: F401
+        spare_arrow_pandas()
     finally:
-        sys.meta_path.remove(hider)
         gc.freeze()
         gc.enable()

@@ -13,6 +13,7 @@ from corpusio.folders.chain import Phase
 from corpusio.folders.manifest import Link, Manifest
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.settings import PrepareSettings, stored
+from pipelines.engine.beam_import import spare_arrow_pandas
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import cache_folder, mention_earlier_work, remove_scratch, scratch_root, step_key
 from pipelines.execution import Execution
@@ -59,6 +60,7 @@ def open_run(settings: PrepareSettings, execution: Execution) -> Iterator[Run]:
     urls = urls_of(files, output, scratch, cache, *(phase.folder.url for phase in chain))
     with Runner(execution, rough_size(files), urls, scratch) as runner, folder:
         plan = make_plan(settings, feeds)  # the tokenizer loads while the workers start
+        spare_arrow_pandas()
         run = Run(runner, plan, inputs, chain, folder, scratch, cache or scratch)
         same = {
             "tokenizer": plan.tokenizer_record,
