@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest import mock
 
+from corpusio import storage
 from corpusio.folders.manifest import Rows
-from corpusio.storage import Entry, gcs
+from corpusio.storage import Entry
 from pipelines.execution import Execution
 from pipelines.inputs import SliceRead
 from pipelines.ledger.settle import open_ledgers
@@ -45,12 +46,19 @@ class ExactCuts:
 
 
 def main(files: int = 100_000, megabytes: int = 600) -> None:
+    """The stand-in takes the place of every store throughout, so that no step can reach a real one."""
     listing = (Entry(f"gs://corpus/web/{n:06d}.parquet", megabytes * 10**6, str(n)) for n in range(files))
+    store = mock.Mock(spec=["stat", "walk"], stat=lambda url: None)
+    store.walk = lambda folder: listing if folder.startswith("gs://corpus") else iter(())
+    with mock.patch.object(storage, "_store", lambda url: store):
+        plan_job(files, megabytes)
+
+
+def plan_job(files: int, megabytes: int) -> None:
     settings = resolve(PREPARE.configure({"path": "gs://corpus/web", "units_per_shard": "100M"})[0])
     print("| Step | Time | Peak so far |\n|-|-|-|")
     with step(f"list {files:,} files and cut them into pieces"):
-        with mock.patch.object(gcs, "stat", return_value=None), mock.patch.object(gcs, "walk", return_value=listing):
-            feeds, inputs = list_feeds(settings, [], Execution())
+        feeds, inputs = list_feeds(settings, [], Execution())
         check_apart("gs://out", inputs)
     plan, pieces = make_plan(settings, feeds), inputs[0].pieces
     with step(f"order {len(pieces):,} pieces, and pack them for the workers"):
