@@ -35,7 +35,7 @@ def _joined(batches: Iterable[pa.RecordBatch], size: float) -> Iterator[pa.Recor
     for batch in filter(len, batches):
         waiting.append(batch)
         if (held := held + batch.nbytes) >= size:
-            waiting, held = [pa.concat_batches(waiting)], 0
+            waiting, held = [pa.concat_batches(waiting) if len(waiting) > 1 else batch], 0
             yield waiting.pop()
     if waiting:
         waiting = [pa.concat_batches(waiting)]
@@ -43,7 +43,11 @@ def _joined(batches: Iterable[pa.RecordBatch], size: float) -> Iterator[pa.Recor
 
 
 def _split(rows: pa.RecordBatch, numbers: np.ndarray) -> Iterator[tuple[int, np.ndarray, pa.RecordBatch]]:
-    return ((number, members, rows.take(members)) for number, members in grouped(numbers))
+    """A huge document's rows all go one way, and are then not copied."""
+    return (
+        (number, members, rows if len(members) == len(rows) else rows.take(members))
+        for number, members in grouped(numbers)
+    )
 
 
 @dataclass(frozen=True)
