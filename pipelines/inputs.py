@@ -61,7 +61,7 @@ class Input:
 
     @property
     def records(self) -> list[InputRecord]:
-        return [InputRecord(file.label, file.entry.size, file.entry.version) for file in self.listing.files]
+        return [file.record for file in self.listing.files]
 
 
 def _signs_of_change(entry: Entry) -> tuple[object, ...]:

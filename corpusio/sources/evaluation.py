@@ -43,7 +43,7 @@ def list_items_files(source: Source) -> list[InputFile]:
 def read_items(source: Source) -> Items:
     """Each string of each row, and each paragraph of plain text; or one item a row if the source says where it is."""
     files = list_items_files(source)
-    items = Items(source.name, [], [], [InputRecord(file.label, file.entry.size, file.entry.version) for file in files])
+    items = Items(source.name, [], [], [file.record for file in files])
     size = 0
     with closing(_items(source, files)) as found:
         for place, text in found:

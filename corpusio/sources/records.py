@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from corpusio.folders.manifest import InputRecord
 from corpusio.storage import Entry, redact
 
 
@@ -25,6 +26,10 @@ class InputFile(Struct, frozen=True, omit_defaults=True):
     def label(self) -> str:
         """How messages and manifests name it. Holds no credential."""
         return redact(self.entry.url) + ("" if self.member is None else f"::{self.member}")
+
+    @property
+    def record(self) -> InputRecord:
+        return InputRecord(self.label, self.entry.size, self.entry.version)
 
 
 class Listing(Struct, frozen=True, omit_defaults=True):

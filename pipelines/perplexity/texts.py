@@ -1,6 +1,5 @@
 """The documents to score, read lazily: a source's, or those of each source in a prepared folder's validation split."""
 
-import functools
 from collections.abc import Generator
 
 from msgspec.structs import replace
@@ -11,8 +10,7 @@ from corpusio.folders.manifest import Shard
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.settings import MixSource
 from pipelines.inputs import Input, SliceRead, read
-from tokenizer.encode import get_encoder
-from tokenizer.load import spec_of_folder
+from tokenizer.load import decoder_of
 
 Texts = Generator[str, None, None]
 
@@ -45,6 +43,6 @@ def _rows(input: Input, reads: list[list[SliceRead]]) -> Texts:
 
 
 def _documents(folder: PreparedFolder, shards: list[Shard]) -> Texts:
-    encoder = functools.cache(lambda: get_encoder(spec_of_folder(folder)))  # a folder of text may have no tokenizer
+    decode = decoder_of(folder)
     for shard in shards:
-        yield from (text for _, text in folder.documents(shard, lambda ids: encoder().decode(ids)))
+        yield from (text for _, text in folder.documents(shard, decode))

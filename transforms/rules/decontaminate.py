@@ -20,7 +20,7 @@ class Decontaminate(Contamination, frozen=True):
 
     def consults(self, settings: PrepareSettings) -> list[InputRecord]:
         files = (file for source in settings.decontaminate for file in list_items_files(source))
-        return [InputRecord(file.label, file.entry.size, file.entry.version) for file in files]
+        return [file.record for file in files]
 
     def load(self, ledgers: Ledgers) -> Self:
         sets = list(map(read_items, ledgers.settings.decontaminate))
