@@ -127,8 +127,9 @@ def wait_for_the_others(folder, task):
     deadline = time.monotonic() + 60
     while task.number == 0 and len(os.listdir(folder)) < 7 and time.monotonic() < deadline:
         time.sleep(0.01)
+    ended = len(os.listdir(folder))  # counted first, since the last task's file lets the first task go on
     (folder / str(task.number)).touch()
-    return len(os.listdir(folder))
+    return ended
 
 
 def test_an_idle_worker_takes_the_next_task(tmp_path):
@@ -136,4 +137,4 @@ def test_an_idle_worker_takes_the_next_task(tmp_path):
     with Runner(Execution(workers=2), 0, []) as runner:
         for folder in (tmp_path / "first", tmp_path / "second"):
             folder.mkdir()
-            assert runner.map(Stage("Waiting", wait_for_the_others, int, folder, tasks)) == [8, *range(1, 8)]
+            assert runner.map(Stage("Waiting", wait_for_the_others, int, folder, tasks)) == [7, *range(7)]
