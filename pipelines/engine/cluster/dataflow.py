@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from corpusio import storage
 from corpusio.errors import TokenloomError, UsageError
+from pipelines.engine.cluster.service import Service
 from pipelines.engine.cluster.wheel import build_wheel
 from pipelines.execution import Execution
 
@@ -18,9 +19,7 @@ _TIME_LIMIT = "max_workflow_runtime_walltime_seconds"
 _TWO_DAYS = 2 * 24 * 3600
 
 
-class Dataflow:
-    shares_disk = False
-
+class Dataflow(Service):
     def __init__(self, execution: Execution, values: Namespace) -> None:
         self._execution, self._values = execution, values
         if missing := [f"--{name}" for name in ("project", "region", "temp_location") if not getattr(values, name)]:
@@ -56,7 +55,7 @@ class Dataflow:
         temp = storage.join(self._values.temp_location, "")
         return [*self._flags, f"--job_name={name}", f"--temp_location={temp}"]
 
-    def launched(self, label: str, result: Any) -> None:
+    def wait(self, label: str, result: Any) -> str:
         values = self._values
         if values.dry_run or values.template_location:
             raise TokenloomError(
@@ -65,3 +64,4 @@ class Dataflow:
             )
         page = f"https://console.cloud.google.com/dataflow/jobs/{values.region}/{result.job_id()}"
         logging.getLogger("tokenloom").info(f"{label}: Dataflow job {result.job_id()}, {page}?project={values.project}")
+        return super().wait(label, result)

@@ -94,8 +94,7 @@ class Cluster:
         graph.build(pipeline, [graph.Ticket(each.key, each) for each in posted])
         result = pipeline.run()
         try:
-            self._service.launched(label, result)
-            return result.wait_until_finish()
+            return self._service.wait(label, result)
         except KeyboardInterrupt:
             _cancel(label, result)
             raise

@@ -7,13 +7,13 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
 
 import grpc
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from corpusio.errors import TokenloomError, UsageError
 from pipelines.engine.cluster.loopback import serve_workers
+from pipelines.engine.cluster.service import Service
 from pipelines.engine.cluster.wheel import build_wheel
 from pipelines.execution import Execution
 
@@ -24,7 +24,7 @@ SECONDS_TO_ANSWER = 20
 _SECONDS_TO_START = 180
 
 
-class Portable:
+class Portable(Service):
     def __init__(self, runner: str, execution: Execution, values: Namespace) -> None:
         self._runner, self._execution, self._values = runner, execution, values
         program = _PROGRAMS.get(runner.removesuffix("Runner"))
@@ -62,9 +62,6 @@ class Portable:
 
     def flags(self, label: str) -> list[str]:
         return self._flags
-
-    def launched(self, label: str, result: Any) -> None:
-        """A job server has no page to point to."""
 
 
 def _names_image(values: Namespace) -> bool:
