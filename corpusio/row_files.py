@@ -21,5 +21,5 @@ def _load(url: str, dtype: np.dtype, make: Callable[[np.ndarray], Any] = np.asar
     return make(np.frombuffer(storage.read(url), dtype))
 
 
-load_shared = lru_cache(maxsize=8)(_load)  # what every task needs
+load_shared = lru_cache(maxsize=16)(_load)  # what every task needs
 load_own = lru_cache(maxsize=16)(_load)  # what the running task needs

@@ -21,9 +21,10 @@ class Execution(Struct, frozen=True, kw_only=True):
         str | None, option("Keep ledgers and verdicts here, so that later runs need not measure.", kind="location")
     ] = None
     workers: Annotated[int | None, option("Worker processes. Default: every core.", least=1)] = None
-    runner: Annotated[str, option("DirectRunner, FlinkRunner, PortableRunner, DataflowRunner, ...", metavar="NAME")] = (
-        "DirectRunner"
-    )
+    runner: Annotated[
+        str, option("DirectRunner, slurm, DaskRunner, FlinkRunner, DataflowRunner, ...", metavar="NAME")
+    ] = "DirectRunner"
+    shared_disk: Annotated[bool, option("A cluster's workers have this machine's paths too.")] = False
     hf_token_secret: Annotated[
         str | None, option("The Secret Manager secret from which a cluster's workers take HF_TOKEN.", metavar="NAME")
     ] = None

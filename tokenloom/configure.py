@@ -16,7 +16,7 @@ from tokenloom.chat import with_chats
 from tokenloom.names import check_name, default_name
 from tokenloom.values import check_keys, convert
 
-RUNNING = ("workers", "runner", "work_dir", "hf_token_secret")
+RUNNING = ("workers", "runner", "work_dir", "shared_disk", "hf_token_secret")
 _PREPARING = options_of(PrepareSettings).keys() - options_of(CountSettings).keys()
 _CLEANING = {"where", "exclude", "decontaminate"}
 _WHICH_DATA = ("path", "dataset")

@@ -16,9 +16,17 @@ from corpusio.sources.pieces import plan_pieces
 from corpusio.sources.records import InputFile, Listing, Piece, Slice
 from pipelines.count.groups import Groups, add_groups, count_groups, summarise_groups
 from pipelines.engine.runner import Runner
-from pipelines.engine.scratch import fingerprint, libraries
+from pipelines.engine.scratch import fingerprint, libraries, step_key
 from pipelines.engine.stage import Stage, Task
-from pipelines.inputs import SliceRead, check_some_rows_are_good, read, rejected_rows, warn_if_all_filtered
+from pipelines.inputs import (
+    Input,
+    SliceRead,
+    check_some_rows_are_good,
+    files_of,
+    read,
+    rejected_rows,
+    warn_if_all_filtered,
+)
 from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
 from tokenizer.spellings import Spellings, warn_of_spellings
@@ -100,15 +108,17 @@ class FileCounter:
     def rows(self, runner: Runner | None, tokenizers: list[TokenizerSpec]) -> list[FileCount]:
         """Every file's count, in input order. The runner may be None if nothing is unread."""
         sources, hashes = self._settings.sources, [spec.sha256 for spec in tokenizers]
-        tasks = [
-            Task(source, number, piece.size, piece)
-            for source, files in enumerate(self.unread(hashes))
-            for number, piece in enumerate(plan_pieces(sources[source], files) if files else ())
+        inputs = [
+            Input(source, Listing(files), plan_pieces(source, files) if files else [])
+            for source, files in zip(sources, self.unread(hashes), strict=True)
         ]
-        job = self._settings, tokenizers, uuid.uuid4().hex
+        tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)]
+        job = self._settings, tokenizers, (run := uuid.uuid4().hex)
+        shows_changes = all(file.entry.version for file in files_of(inputs))
+        key = step_key("counts", [each.key for each in inputs], self._fingerprints, hashes, shows_changes or run)
         stage = Stage("Counting", _count_piece, list[_SliceCount], job, tasks)
         found: dict[tuple[int, InputFile], list[tuple[Slice, _SliceCount]]] = {}
-        for task, results in zip(tasks, runner.map(stage) if runner else [], strict=True):
+        for task, results in zip(tasks, runner.map_with_checkpoints(stage, key) if runner else [], strict=True):
             for part, result in zip(task.item.slices, results, strict=True):
                 found.setdefault((task.group, part.file), []).append((part, result))
         rows = []

@@ -15,8 +15,10 @@ import numpy as np
 import pyarrow as pa
 
 from corpusio.storage.local import explained
-from pipelines.engine.stage import Block, Stage, Task
+from pipelines.engine.stage import Stage
 from transforms.hashing import grouped
+
+Block = tuple[int, pa.Buffer]  # some rows, and the bucket or group that they go to
 
 BUCKET_BYTES = 48 << 20
 MOST_SORTED = 64 << 20  # bytes, in memory
@@ -54,8 +56,8 @@ def _split(rows: pa.RecordBatch, numbers: np.ndarray) -> Iterator[tuple[int, np.
 class Exchange:
     """`send.work(job, task)` gives its result, and the batches that fill it in as they are taken.
 
-    `receive.work(job, name, parts)` gets a bucket as sorted batches, and gives a result with the `files` that it
-    wrote, whose paths start with `name`. Rows of one place are in one part, unless there is a `tie`.
+    `receive.work(job, name, parts)` gets a bucket as sorted batches, if any, and gives a result with the `files`
+    that it wrote, whose paths start with `name`. Rows of one place are in one part, unless there is a `tie`.
     """
 
     send: Stage
@@ -70,21 +72,23 @@ class Exchange:
     name: str = ""
     disk: str | None = None  # a local folder with room
 
-    def scatter(self, task: Task) -> tuple[Any, Iterator[Block]]:
-        result, batches = self.send.work(self.send.job, task)
-        return result, (
-            (bucket, own.serialize().to_pybytes())
-            for rows in _joined(batches, _MOST_WAITING)
-            for bucket, _, own in _split(
-                rows, np.minimum(self.place(rows) * self.buckets, self.buckets - 1).astype(int)
-            )
-        )
+    def name_of(self, bucket: int) -> str:
+        return f"{self.name}-{bucket}"
+
+    def blocks(self, batches: Iterable[pa.RecordBatch], group: int = 1) -> Iterator[Block]:
+        """Each goes to one `group` of so many buckets."""
+        for rows in _joined(batches, _MOST_WAITING):
+            buckets = np.minimum(self.place(rows) * self.buckets, self.buckets - 1).astype(int)
+            for address, _, own in _split(rows, buckets // group):
+                yield address, own.serialize()
+
+    def batches(self, blocks: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
+        return (pa.ipc.read_record_batch(pa.py_buffer(block), self.schema) for block in blocks)
 
     def gather(self, bucket: int, blocks: Iterable[bytes]) -> Any:
         """The blocks may come in any order."""
-        batches = (pa.ipc.read_record_batch(pa.py_buffer(block), self.schema) for block in blocks)
-        parts = self._sorted(batches, self.place, bucket / self.buckets, (bucket + 1) / self.buckets)
-        return self.receive.work(self.receive.job, f"{self.name}-{bucket}", parts)
+        parts = self._sorted(self.batches(blocks), self.place, bucket / self.buckets, (bucket + 1) / self.buckets)
+        return self.receive.work(self.receive.job, self.name_of(bucket), parts)
 
     def _sorted(
         self, batches: Iterable[pa.RecordBatch], place: Callable, low: float, high: float
@@ -93,7 +97,9 @@ class Exchange:
         if low == high and self.tie and place is not self.tie:
             place, low, high = self.tie, -(2.0**63), 2.0**63
         loads = _joined(batches, MOST_SORTED if low < high else math.inf)
-        rows, following = next(loads), next(loads, None)
+        rows, following = next(loads, None), next(loads, None)
+        if rows is None:
+            return
         if following is None:
             rows = rows.sort_by([(name, "ascending") for name in self.order])
             yield rows

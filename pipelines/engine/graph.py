@@ -11,7 +11,7 @@ import apache_beam as beam
 import msgspec
 
 from pipelines.engine.cluster.stage_files import Posted
-from pipelines.engine.stage import Done, Send, Stage, run_task, running
+from pipelines.engine.stage import Done, Send, Stage, collected, run_task, running
 
 # On one machine, the runner puts each stage here, in every process, with the way to reach the driver, and a
 # function that counts up from 0 for all workers together.
@@ -22,17 +22,10 @@ _loading = threading.Lock()
 
 @dataclass(frozen=True)
 class Ticket:
-    """Leads a worker to a stage: in its own memory or, on a cluster, in scratch."""
+    """Leads a worker on this machine to a stage in its own memory. On a cluster, a `Posted` does that."""
 
     key: str
-    posted: Posted | None = None
-    workers: int = 0  # on one machine
-
-    def redeem(self) -> tuple[Stage, Send]:
-        if self.posted is None:
-            return LOCAL_STAGES[self.key][:2]
-        with _loading:
-            return self.posted.open(), self.posted.send
+    workers: int
 
 
 class _Call:
@@ -45,120 +38,103 @@ class _Call:
         return self.call
 
 
-def _pickled(kind: type, ticket: Ticket, *arguments: Any) -> tuple[Any, ...]:
-    """A cluster's worker may start in a folder with a user's own `tokenizer.py` or `transforms/`.
-
-    Importing `tokenloom` finds the right packages, so that must happen before a pickle names any of them.
-    """
-    first = _Call(import_module, "tokenloom") if ticket.posted else None
-    return operator.getitem, ([first, _Call(kind, ticket, *arguments)], 1)
-
-
 class _Apply(beam.DoFn):
-    def __init__(self, ticket: Ticket, function: Callable[[Any, Ticket], Iterable[Any]]) -> None:
+    def __init__(self, ticket: Ticket | Posted, function: Callable[[Any, Any], Iterable[Any]]) -> None:
         self.ticket, self.function = ticket, function
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _pickled(_Apply, self.ticket, self.function)
+        """A cluster's worker may start in a folder with a user's own `tokenizer.py` or `transforms/`.
+
+        Importing `tokenloom` finds the right packages, so that must happen before a pickle names any of them.
+        """
+        first = _Call(import_module, "tokenloom") if isinstance(self.ticket, Posted) else None
+        return operator.getitem, ([first, _Call(_Apply, self.ticket, self.function)], 1)
 
     def process(self, element: Any) -> Iterable[Any]:
         return self.function(element, self.ticket)
 
 
-def _largest_first(stage: Stage) -> list[int]:
-    return sorted(range(len(stage.tasks)), key=lambda number: -stage.tasks[number].size)
-
-
-def _deal(_: bytes, ticket: Ticket) -> Iterator[tuple[int, None]]:
-    """A cluster gets the tasks' numbers. The local runner deals its keys once and for all, so it gets one a worker."""
-    return ((number, None) for number in range(ticket.workers) or _largest_first(ticket.redeem()[0]))
-
-
-def _run(number: int, ticket: Ticket) -> Iterator[Done]:
-    stage, send = ticket.redeem()
+def _run(stage: Stage, number: int, send: Send) -> Done:
     task = stage.tasks[number]
     with running(stage, task.size, send):
-        done = Done(number, *run_task(stage, task.group, task.number, task))
-    yield done
+        return Done(number, *run_task(stage, task))
+
+
+def _deal(_: Any, ticket: Ticket | Posted) -> Iterator[tuple[int, None]]:
+    """The local runner deals its keys once and for all, so it gets one a worker."""
+    return ((number, None) for number in range(ticket.workers if isinstance(ticket, Ticket) else ticket.bundles))
+
+
+def _spread(start: beam.PCollection, ticket: Ticket | Posted, name: str = "") -> beam.PCollection:
+    return (
+        start
+        | f"ListTasks{name}" >> beam.ParDo(_Apply(ticket, _deal)).with_output_types(tuple[int, None])
+        | f"Spread{name}" >> beam.GroupByKey()
+        | f"Numbers{name}" >> beam.Keys()
+    )
 
 
 def _take_turns(_: int, ticket: Ticket) -> Iterator[Done]:
-    """A local worker takes the next task whenever it is idle."""
-    stage, _send, next_turn = LOCAL_STAGES[ticket.key]
-    numbers = _largest_first(stage)
+    """A local worker takes the next task whenever it is idle, and the largest come first."""
+    stage, send, next_turn = LOCAL_STAGES[ticket.key]
+    numbers = sorted(range(len(stage.tasks)), key=lambda number: -stage.tasks[number].size)
     while (turn := next_turn()) < len(numbers):
-        yield from _run(numbers[turn], ticket)
-
-
-def _scatter(number: int, ticket: Ticket) -> Iterator[Any]:
-    stage, send = ticket.redeem()
-    with running(stage, 0, send):
-        result, blocks = stage.work(stage.job, stage.tasks[number])
-        yield from blocks
-        yield beam.pvalue.TaggedOutput("done", Done(number, result))
-
-
-def _gather(group: tuple[int, Iterable[bytes]], ticket: Ticket) -> list[Done]:
-    stage, send = ticket.redeem()
-    with running(stage, 0, send):
-        return [Done(group[0], *run_task(stage, 0, group[0], *group))]
+        yield _run(stage, numbers[turn], send)
 
 
 class _Collect(beam.CombineFn):
-    """Gathers the tasks' results, folding them into one if the stage says how."""
-
     def __init__(self, ticket: Ticket) -> None:
         self.ticket = ticket
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _pickled(_Collect, self.ticket)
 
     def create_accumulator(self) -> list[Done]:
         return []
 
     def add_input(self, results: list[Done], done: Done) -> list[Done]:
-        stage = self.ticket.redeem()[0]
-        if stage.fold and results:
-            return [Done(0, stage.fold(stage.job, results[0].value, done.value))]
-        results.append(done)
-        return results
+        return collected(LOCAL_STAGES[self.ticket.key][0], [done], results)
 
     def merge_accumulators(self, accumulators: Iterable[list[Done]]) -> list[Done]:
-        merged: list[Done] = []
-        for results in accumulators:
-            for done in results:
-                merged = self.add_input(merged, done)
-        return merged
+        return collected(LOCAL_STAGES[self.ticket.key][0], (done for results in accumulators for done in results), [])
 
     def extract_output(self, results: list[Done]) -> bytes:
         return msgspec.msgpack.encode(sorted(results, key=lambda done: done.number))
 
 
 def _deliver(data: bytes, ticket: Ticket) -> list[None]:
-    ticket.redeem()[1]("result", data)
+    LOCAL_STAGES[ticket.key][1]("result", data)
     return []
 
 
 def build(pipeline: beam.Pipeline, tickets: list[Ticket]) -> None:
-    """One stage, or the two of an exchange. Each must have a task, and delivers its results to the driver."""
-    numbers = (
-        pipeline
-        | beam.Impulse()
-        | "ListTasks" >> beam.ParDo(_Apply(tickets[0], _deal)).with_output_types(tuple[int, None])
-        | "Spread" >> beam.GroupByKey()
-        | beam.Keys()
+    """One stage on this machine. It must have a task, and delivers its results to the driver."""
+    (ticket,) = tickets
+    (
+        _spread(pipeline | beam.Impulse(), ticket)
+        | "Work" >> beam.ParDo(_Apply(ticket, _take_turns)).with_output_types(Any)
+        | "Collect" >> beam.CombineGlobally(_Collect(ticket)).without_defaults()
+        | "Deliver" >> beam.ParDo(_Apply(ticket, _deliver))
     )
-    if len(tickets) == 1:
-        work = _take_turns if tickets[0].workers else _run
-        outputs = [numbers | "Work" >> beam.ParDo(_Apply(tickets[0], work)).with_output_types(Any)]
-    else:
-        scattered = numbers | "Scatter" >> beam.ParDo(_Apply(tickets[0], _scatter)).with_outputs("done", main="blocks")
-        grouped = (
-            scattered.blocks
-            | "Key" >> beam.Map(lambda block: block).with_output_types(tuple[int, bytes])
-            | "Exchange" >> beam.GroupByKey()
-        )
-        outputs = [scattered.done, grouped | "Gather" >> beam.ParDo(_Apply(tickets[1], _gather)).with_output_types(Any)]
-    for number, (results, ticket) in enumerate(zip(outputs, tickets, strict=True)):
-        collected = results | f"Collect{number}" >> beam.CombineGlobally(_Collect(ticket)).without_defaults()
-        collected | f"Deliver{number}" >> beam.ParDo(_Apply(ticket, _deliver))
+
+
+def _run_bundle(bundle: int, posted: Posted) -> list[tuple[int, None]]:
+    with _loading:
+        stage = posted.open()
+    results = collected(stage, (_run(stage, number, posted.send) for number in posted.tasks(stage, bundle)), [])
+    with running(stage, 0, posted.send):
+        posted.deliver(bundle, results)
+    return [(0, None)]
+
+
+def build_chain(pipeline: beam.Pipeline, stages: list[Posted]) -> None:
+    """Stages on a cluster, each of which begins once the one before it has ended. Results go to scratch."""
+    start = pipeline | beam.Impulse()
+    for number, posted in enumerate(stages, 1):
+        work = beam.ParDo(_Apply(posted, _run_bundle)).with_output_types(tuple[int, None])
+        start = _spread(start, posted, str(number)) | f"Work{number}" >> work
+        if number < len(stages):
+            start = start | f"Wait{number}" >> beam.GroupByKey()
+
+
+def build_flat(pipeline: beam.Pipeline, stages: list[Posted]) -> None:
+    """One such stage, for a runner that knows little more than `Create` and `ParDo`."""
+    (posted,) = stages
+    pipeline | beam.Create(range(posted.bundles)) | "Work" >> beam.ParDo(_Apply(posted, _run_bundle))

@@ -3,21 +3,20 @@
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
-
-import msgspec
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from corpusio import storage
+from corpusio.storage import Written
 from pipelines.engine.beam_options import is_local_runner, local_workers
 from pipelines.engine.local import inline
 from pipelines.engine.local.pool import Pool
 from pipelines.engine.progress import progress
 from pipelines.engine.records import intact, load_record, save_record
-from pipelines.engine.scratch import fingerprint, remove_scratch
-from pipelines.engine.stage import Done, R, Records, Stage
+from pipelines.engine.scratch import WORK, fingerprint, remove_scratch
+from pipelines.engine.stage import Done, R, Records, Stage, Task, decoded
 from pipelines.execution import Execution
 
 if TYPE_CHECKING:
@@ -26,26 +25,52 @@ if TYPE_CHECKING:
 
 LIGHT_BYTES = 1 << 28  # of scratch, which the driver reads sooner than a cluster starts
 _REPAYS_WORKERS = 4_000_000  # bytes of input
+_CLUSTER_WORKERS = 256  # a guess, for when --workers does not say
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Runner:
-    """Runs a job's stages. `size` is about how many bytes they read, and `urls` the places that they touch."""
+class Exchanged(NamedTuple):
+    """An exchange that may still be waiting to run."""
 
-    def __init__(self, execution: Execution, size: int, urls: list[str], scratch: str | None = None) -> None:
+    names: list[str]  # of its buckets
+    results: Callable[[], tuple[list, list]]  # the senders' in the order of their tasks, and the buckets' in order
+
+
+def _is_intact(folder: str, task: Task[list[Written]]) -> bool:
+    return intact(folder, task.item)
+
+
+class Runner:
+    """Runs a job's stages. `size` is about how many bytes they read, and `urls` the places that they touch.
+
+    `writes` names the folders beside scratch that its tasks write to.
+    """
+
+    def __init__(
+        self,
+        execution: Execution,
+        size: int,
+        urls: list[str],
+        scratch: str | None = None,
+        writes: Iterable[str | None] = (),
+    ) -> None:
         self._scratch = scratch
         self._pool: Pool | None = None
         self._cluster: Cluster | None = None
+        self._waiting: list[tuple[Stage, Callable[[list[Done]], None]]] = []  # for the cluster's next pipeline
+        self._exchanges: dict[str, Exchanged] = {}
         self.reused = 0  # tasks of the last stage that an earlier run had done
         if not is_local_runner(execution):
             from pipelines.engine.cluster import launch
 
-            self._cluster = launch.Cluster(execution, urls, scratch)
-        elif (workers := local_workers(execution) or (cores() if size >= _REPAYS_WORKERS else 1)) > 1:
-            self._pool = Pool(workers)
+            self._cluster = launch.Cluster(execution, urls, scratch, list(filter(None, writes)))
+            self.workers = max(execution.workers or 0, _CLUSTER_WORKERS)
+        else:
+            self.workers = local_workers(execution) or (cores() if size >= _REPAYS_WORKERS else 1)
+            self._pool = Pool(self.workers) if self.workers > 1 else None
 
     def __enter__(self) -> Self:
         return self
@@ -55,66 +80,113 @@ class Runner:
             if backend:
                 backend.close()
 
+    @property
+    def joins_stages(self) -> bool:
+        """Whether each pipeline is a job of a cluster's own, with a start-up that is worth sparing."""
+        return self._cluster is not None and self._cluster.joins_stages
+
+    def _own_folder(self, name: str) -> str:
+        parent = (self._cluster.scratch if self._cluster else self._scratch) or tempfile.gettempdir()
+        return storage.join(parent, f"{WORK}-{name}")
+
     @contextmanager
     def temporary_folder(self) -> Iterator[str]:
         """For the exchanges of a job that has no scratch to resume from."""
-        before = self._scratch
-        parent = (self._cluster.scratch if self._cluster else before) or tempfile.gettempdir()
-        self._scratch = root = storage.join(parent, f".tokenloom-work-{uuid.uuid4().hex}")
+        before, self._scratch = self._scratch, (root := self._own_folder(uuid.uuid4().hex))
         try:
             yield storage.join(root, "step")
         finally:
             self._scratch = before
             remove_scratch(root)
 
-    def _on_cluster(self, stage: Stage) -> "Cluster | None":
-        return None if stage.light and sum(task.size for task in stage.tasks) < LIGHT_BYTES else self._cluster
+    def later(self, stage: Stage[R], then: Callable[[list[R]], None] = lambda _: None) -> Callable[[], list[R]]:
+        """Run a stage before any that follows it. Gives a function that waits for each task's result, in order.
+
+        On a cluster, the stages up to the next such wait are one pipeline.
+        """
+        results: list[R] = []
+
+        def ended(done: list[Done]) -> None:
+            self.reused = sum(each.reused for each in done)
+            results.extend(each.value for each in done)
+            then(results)
+
+        def wait() -> list[R]:
+            if any(each is ended for _, each in self._waiting):
+                self._run_waiting()
+            return results
+
+        size = sum(task.size for task in stage.tasks)
+        if not stage.tasks:
+            ended([])
+        elif self._cluster and (self._waiting or not stage.light or size >= LIGHT_BYTES):
+            self._waiting.append((stage, ended))
+            if not self.joins_stages:
+                self._run_waiting()
+        else:
+            with progress(stage.label, size) as advance:
+                data = (self._pool or inline).run(stage, advance)
+            ended(decoded(stage, data))
+        return wait
+
+    def _run_waiting(self) -> None:
+        assert self._cluster is not None
+        waiting, self._waiting = self._waiting, []
+        for (_, ended), done in zip(waiting, self._cluster.run([stage for stage, _ in waiting]), strict=True):
+            ended(done)
 
     def map(self, stage: Stage[R]) -> list[R]:
         """Each task's result, in order."""
-        if not stage.tasks:
-            self.reused = 0
-            return []
-        if cluster := self._on_cluster(stage):
-            with progress(stage.label, None):
-                return self._decode(stage, cluster.run([stage])[0])
-        with progress(stage.label, sum(task.size for task in stage.tasks)) as advance:
-            return self._decode(stage, (self._pool or inline).run(stage, advance))
+        return self.later(stage)()
+
+    def begin(self, exchange: "Exchange", folder: str) -> Exchanged:
+        """Like `later`, and resumable. The receivers write to `folder`, whose name is the step's key."""
+        if folder not in self._exchanges:
+            self._exchanges[folder] = self._finished(exchange, folder) or self._begin(exchange, folder)
+        return self._exchanges[folder]
 
     def exchange(self, exchange: "Exchange", folder: str) -> tuple[list, list]:
-        """The senders' results in the order of their tasks, and those of the buckets that got a row, in order.
+        return self.begin(exchange, folder).results()
 
-        It is resumable. The receivers write to `folder`, whose name is the step's key.
-        """
-        from pipelines.engine.exchange import Exchange, count_buckets
-        from pipelines.engine.local import spill
+    def _finished(self, exchange: "Exchange", folder: str) -> Exchanged | None:
+        if not exchange.send.tasks:
+            return Exchanged([], lambda: ([], []))
+        kind: Any = tuple[list[str], list[exchange.send.returns], list[exchange.receive.returns]]  # type: ignore[name-defined]
+        if (record := load_record(folder, "exchange", kind)) is None:
+            return None
+        names, sent, received = record
+        tasks = [Task(0, n, sum(file.size for file in each.files), each.files) for n, each in enumerate(received)]
+        checks = self.map(Stage("Checking earlier work", _is_intact, bool, folder, tasks, light=True))
+        return Exchanged(names, lambda: (sent, received)) if all(checks) else None
 
-        send, receive = exchange.send, exchange.receive
-        results = load_record(folder, "exchange", tuple[list[send.returns], list[receive.returns]])  # type: ignore[name-defined]
-        if not send.tasks or (results and all(intact(folder, each.files) for each in results[1])):
-            return results or ([], [])
+    def _begin(self, exchange: "Exchange", folder: str) -> Exchanged:
+        from pipelines.engine import spill
+        from pipelines.engine.exchange import count_buckets
+
         assert self._scratch is not None
-        cluster, buckets = self._on_cluster(send), count_buckets(exchange.size)
-        buckets = buckets if cluster else min(buckets, spill.MOST_BUCKETS)
-        name = fingerprint(exchange.size, buckets)[:8]  # what other buckets left is of no use
+        # On one machine, a relay would gain nothing over buckets that split themselves.
+        buckets = min(count_buckets(exchange.size), spill.MOST_BUCKETS if self._cluster else spill.MOST_ADDRESSES)
+        # What other senders or buckets left is of no use.
+        name = fingerprint(exchange.size, buckets, [task.key for task in exchange.send.tasks])[:8]
         work = storage.join(self._scratch, folder.rpartition("/")[2], name)
-        disk = work if storage.is_local(work) and not cluster else None
-        exchange = replace(exchange, send=replace(send, tasks=()), buckets=buckets, name=name, disk=disk)
-        scatter = replace(send, work=Exchange.scatter, job=exchange)
-        gather = replace(receive, work=Exchange.gather, job=exchange, light=send.light)
-        gather = replace(gather, records=Records(storage.join(work, "buckets"), folder))
-        if cluster:
-            with progress(send.label, None):
-                sent, received = cluster.run([scatter, gather])
-            results = self._decode(send, sent), self._decode(receive, received)
-        else:
-            results = spill.exchange(self.map, scatter, gather, work)
-        save_record(folder, "exchange", results)
-        remove_scratch(work)
-        return results
+        exchange = replace(exchange, buckets=buckets, name=name, disk=work if storage.is_local(work) else None)
+        send, relay, receive = spill.stages_of(exchange, work, folder)
+        names, sent = list(map(exchange.name_of, range(buckets))), list[Any]()
 
-    def _decode(self, stage: Stage[R], data: bytes | None) -> list[R]:
-        kind: Any = list[Done[stage.returns]]  # type: ignore[name-defined]
-        results = msgspec.msgpack.decode(data, type=kind) if data else []
-        self.reused = sum(done.reused for done in results)
-        return [done.value for done in results]
+        def finish(received: list) -> None:
+            save_record(folder, "exchange", (names, sent, received))
+            remove_scratch(work)
+
+        self.later(send, lambda spills: sent.extend(each.value for each in spills))
+        self.later(relay)
+        wait = self.later(receive, finish)
+        return Exchanged(names, lambda: (sent, wait()))
+
+    def map_with_checkpoints(self, stage: Stage[R], key: str) -> list[R]:
+        """For a job of one stage that writes no scratch. On a cluster, a failed run keeps what its tasks returned."""
+        if not (self._cluster and self._cluster.scratch):
+            return self.map(stage)
+        folder = self._own_folder(key)
+        results = self.map(replace(stage, records=Records(folder, folder)))
+        remove_scratch(folder)
+        return results

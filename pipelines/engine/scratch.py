@@ -21,6 +21,7 @@ from corpusio.errors import StorageError
 from pipelines.engine.beam_options import is_local_runner
 from pipelines.execution import Execution
 
+WORK = ".tokenloom-work"
 HOME = Path(__file__).parents[2]
 _PACKAGES = ("tokenloom", "pipelines", "transforms", "tokenizer", "corpusio")
 _LIBRARIES = ("tokenloom", "apache-beam", "tokenizers", "gigatoken", "icu4py", "isal", "pyarrow", "numpy", "datasets")
@@ -42,13 +43,14 @@ def source_files() -> list[Path]:
 
 
 @cache
-def _code() -> str:
-    return fingerprint(libraries(), [xxhash.xxh3_64_hexdigest(path.read_bytes()) for path in source_files()])
+def code_hash() -> str:
+    return fingerprint([xxhash.xxh3_64_hexdigest(path.read_bytes()) for path in source_files()])
 
 
 def step_key(name: str, *settings: object) -> str:
     """`settings` are all that decides the step's result, the keys of the steps before it included."""
-    return f"{name}-{xxhash.xxh3_128_hexdigest(msgspec.json.encode([_code(), settings], enc_hook=_spelled))}"
+    deciding = msgspec.json.encode([libraries(), code_hash(), settings], enc_hook=_spelled)
+    return f"{name}-{xxhash.xxh3_128_hexdigest(deciding)}"
 
 
 def _spelled(value: Any) -> object:
@@ -65,8 +67,8 @@ def scratch_root(execution: Execution, output: str) -> str:
     if parent is None and is_local_runner(execution) and not storage.is_local(output):
         parent = storage.absolute(os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "tokenloom"))
     if parent is None:
-        return storage.join(output, ".tokenloom-work")
-    return storage.join(parent, f".tokenloom-work-{fingerprint(output)[:16]}")
+        return storage.join(output, WORK)
+    return storage.join(parent, f"{WORK}-{fingerprint(output)[:16]}")
 
 
 def cache_folder(execution: Execution) -> str | None:

@@ -3,11 +3,12 @@
 import threading
 import traceback
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from corpusio.errors import TokenloomError
@@ -15,7 +16,6 @@ from pipelines.engine.records import intact, load_record, save_record
 
 R = TypeVar("R")
 T = TypeVar("T")
-Block = tuple[int, bytes]  # a bucket's number, and some of its data
 Send = Callable[[str, Any], None]  # tells the driver of "advance", "notice", "error" or "result"
 
 
@@ -34,14 +34,14 @@ class Task(NamedTuple, Generic[T]):
 
 @dataclass(frozen=True)
 class Records:
-    """Makes a stage resumable. Its results must list the `files` that they wrote."""
+    """Makes a stage resumable. Its results must list any `files` that they wrote."""
 
     folder: str  # for the records. Its name is the step's key, unless there are `keys`
     files: str  # the folder that those files are in
     keys: Sequence[str] = ()  # by group, where each is a step of its own
 
-    def name(self, group: int, number: int) -> str:
-        return f"{self.keys[group]}/{number}" if self.keys else f"{group}-{number}"
+    def name(self, task: Task) -> str:
+        return f"{self.keys[task.group]}/{task.number}" if self.keys else task.key
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,27 @@ def running(stage: Stage, size: int, send: Send) -> Iterator[None]:
         _running.send = None
 
 
-def run_task(stage: Stage, group: int, number: int, *arguments: Any) -> tuple[Any, bool]:
+def run_task(stage: Stage, task: Task) -> tuple[Any, bool]:
     """A task's result, and whether that comes from an earlier run's record which still holds."""
     if stage.records is None:
-        return stage.work(stage.job, *arguments), False
-    folder, name = stage.records.folder, stage.records.name(group, number)
+        return stage.work(stage.job, task), False
+    folder, name = stage.records.folder, stage.records.name(task)
     value = load_record(folder, name, stage.returns)
-    if value is not None and intact(stage.records.files, value.files):
+    if value is not None and intact(stage.records.files, getattr(value, "files", ())):
         return value, True
-    save_record(folder, name, value := stage.work(stage.job, *arguments))
+    save_record(folder, name, value := stage.work(stage.job, task))
     return value, False
+
+
+def collected(stage: Stage, more: Iterable[Done], results: list[Done]) -> list[Done]:
+    """Add to `results`, folding them into one if the stage says how."""
+    for done in more:
+        if stage.fold and results:
+            done = Done(0, stage.fold(stage.job, results.pop().value, done.value))
+        results.append(done)
+    return results
+
+
+def decoded(stage: Stage, data: bytes) -> list[Done]:
+    kind: Any = list[Done[stage.returns]]  # type: ignore[name-defined]
+    return msgspec.msgpack.decode(data, type=kind)

@@ -140,7 +140,7 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
     check_apart(output, inputs)
     files, clean_up = files_of(inputs), partial(scratch.remove_scratch, root)
     folder = OutputFolder(output, "export", execution.overwrite)
-    with Runner(execution, rough_size(files), urls_of(files, output, root), root) as runner, folder:
+    with Runner(execution, rough_size(files), urls_of(files, output, root), root, [output]) as runner, folder:
         manifest = folder.earlier(settings, inputs)
         if manifest is None or not folder.is_done(manifest, clean_up):
             whole = (each for each in inputs if each.source.limit is None and not each.source.where)

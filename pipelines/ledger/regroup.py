@@ -12,9 +12,10 @@ from corpusio import storage
 from corpusio.columns import to_batch, to_numpy
 from corpusio.row_files import read_blocks
 from corpusio.storage import Written
+from pipelines.engine.ahead import fetched
 from pipelines.engine.exchange import Exchange
-from pipelines.engine.runner import Runner
-from pipelines.engine.stage import Stage, Task
+from pipelines.engine.runner import Exchanged, Runner
+from pipelines.engine.stage import Records, Stage, Task
 from pipelines.ledger.verdicts import Judge
 from transforms.hashing import grouped
 from transforms.rules.base import Regrouping
@@ -78,34 +79,48 @@ def _send_back(job: _Job, task: Task[str]) -> tuple[None, Iterator[pa.RecordBatc
     return None, (_wrapped(rows, Marks.file_of(rows["piece"], rows["document"]) * step) for rows in blocks)
 
 
-def _write_marks(job: _Job, _: str, parts: Iterator[pa.RecordBatch]) -> _Files:
-    files = []
+def _write_marks(job: _Job, name: str, parts: Iterator[pa.RecordBatch]) -> _Files:
+    files, numbers = [], []
     for rows in (to_numpy(part["row"], job.how.received) for part in parts):
         rows = rows[np.lexsort([rows[name] for name in reversed(rows.dtype.names or ())])]
         rows = rows[np.append(True, (np.diff(rows["piece"]) != 0) | (np.diff(rows["document"]) != 0))]
         for number, own in grouped(Marks.file_of(rows["piece"], rows["document"])):
             files.append(storage.write(job.marks, f"{number}.marks", rows[own].tobytes()))
-    return _Files(files)
+            numbers.append(number)
+    return _Files([*files, storage.write(job.marks, f"{name}.listed", np.array(numbers, "<u8").tobytes())])
 
 
-def _run(runner: Runner, job: _Job, work: Any, tasks: list[Task], dtype: np.dtype, rows: int) -> list[Written]:
+def _list_marks(folder: str, task: Task[list[str]]) -> _Files:
+    parts = fetched(folder, storage.read, (storage.join(folder, f"{name}.listed") for name in task.item))
+    return _Files([storage.write(folder, Marks.LIST, b"".join(parts))])
+
+
+def _begin(runner: Runner, job: _Job, work: Any, tasks: list[Task], dtype: np.dtype, rows: int) -> Exchanged:
     send = Stage(job.how.label, work[0], type(None), job, tasks, light=True)
     receive, size = Stage(job.how.label, work[1], _Files, job), rows * (dtype.itemsize + 16)
     tie = _tie if job.how.splits_keys and not job.marks else None
     exchange = Exchange(send, receive, _schema(dtype), ("key", "order"), _place, size, tie)
-    return [file for each in runner.exchange(exchange, job.marks or job.folder)[1] for file in each.files]
+    return runner.begin(exchange, job.marks or job.folder)
 
 
 def regroup(
     runner: Runner, how: Regrouping, judge: Judge | None, tasks: list[Task], rows: int, folder: str
 ) -> list[Written]:
     """The files of what was received, in the order of their keys. About so many `rows` are sent."""
-    return _run(runner, _Job(how, folder, judge), (_send, _receive), tasks, how.sent, rows)
+    _, received = _begin(runner, _Job(how, folder, judge), (_send, _receive), tasks, how.sent, rows).results()
+    return [file for each in received for file in each.files]
 
 
-def send_back(runner: Runner, how: Regrouping, folder: str, files: list[Written], pieces: int) -> Marks:
-    job = _Job(how, folder, pieces=pieces, marks=f"{folder}-marks")
-    tasks = [Task(0, number, file.size, file.path) for number, file in enumerate(files) if file.size]
-    rows = sum(file.size for file in files) // how.received.itemsize
-    marks = _run(runner, job, (_send_back, _write_marks), tasks, how.received, rows)
-    return Marks(job.marks, frozenset(int(file.path.removesuffix(".marks")) for file in marks))
+def mark(
+    runner: Runner, how: Regrouping, judge: Judge, tasks: list[Task], rows: int, folder: str, pieces: int
+) -> Marks:
+    """Regroup, and send what was received back. The driver waits for none of it, so a cluster can join it to more."""
+    if not (names := _begin(runner, _Job(how, folder, judge), (_send, _receive), tasks, how.sent, rows).names):
+        return Marks()
+    job, rows = _Job(how, folder, pieces=pieces, marks=f"{folder}-marks"), rows // how.copies
+    size = rows * how.received.itemsize // len(names)
+    tasks = [Task(0, number, size, f"{name}.rows") for number, name in enumerate(names)]
+    names = _begin(runner, job, (_send_back, _write_marks), tasks, how.received, rows).names
+    records = Records(job.marks, job.marks)
+    runner.later(Stage(how.label, _list_marks, _Files, job.marks, [Task(0, 0, 0, names)], records=records, light=True))
+    return Marks(job.marks)

@@ -19,7 +19,7 @@ from pipelines.engine.scratch import step_key
 from pipelines.engine.stage import Stage, Task
 from pipelines.inputs import Input, first_slices
 from pipelines.ledger.measure import Ledger
-from pipelines.ledger.regroup import regroup, send_back
+from pipelines.ledger.regroup import mark, regroup
 from pipelines.ledger.sample import Sample, measure
 from pipelines.ledger.texts import read_texts
 from pipelines.ledger.verdicts import Judge
@@ -129,25 +129,24 @@ class JobLedgers:
                 found[feed] += data
         return {feed: np.frombuffer(data, dtype) for feed, data in found.items()}
 
-    def _regroup(self, how: Regrouping) -> tuple[str, list[Written]]:
-        tasks, rows = (
-            self.tasks(how.feeds),
-            how.copies * sum(each.documents for each in self.totals(how.feeds).values()),
-        )
+    def _senders(self, how: Regrouping) -> tuple[list[Task], int, str]:
+        """An exchange's tasks, about how many rows they send, and its folder."""
+        tasks = self.tasks(how.feeds)
+        rows = how.copies * sum(each.documents for each in self.totals(how.feeds).values())
         indexed = self.indexed if tasks and how.send_indexed else []
         tasks += [Task(len(self.feeds), number, each.file.size, each) for number, each in enumerate(indexed)]
         rows += sum(each.shard.examples for each in indexed)
         key = self.key("verdicts", how.feeds, how, [(each.file, each.shard.start, each.seen_to) for each in indexed])
-        folder = storage.join(self._folder, key)
-        return folder, regroup(self._runner, how, self.judge, tasks, rows, folder)
+        return tasks, rows, storage.join(self._folder, key)
 
     def regroup(self, how: Regrouping) -> Iterator[np.ndarray]:
-        folder, files = self._regroup(how)
+        tasks, count, folder = self._senders(how)
+        files = regroup(self._runner, how, self.judge, tasks, count, folder)
         return (rows for file in files for rows in read_blocks(storage.join(folder, file.path), how.received))
 
     def mark(self, how: Regrouping) -> Marks:
         pieces = 1 + max((first for sample in self.samples for first in sample.ledger.first_slices[-1:]), default=0)
-        return send_back(self._runner, how, *self._regroup(how), pieces)
+        return mark(self._runner, how, self.judge, *self._senders(how), pieces)
 
     def found(self, rule: Rule, feeds: list[int]) -> set[int]:
         measured = (self.samples[task.group].measured[task.number] for task in self.tasks(feeds))

@@ -59,7 +59,7 @@ class Seen(Rule, frozen=True):
         return replace(self, marks=ledgers.mark(how))
 
     def judge(self, verdicts: Verdicts) -> None:
-        if self.marks.files:
+        if self.marks.folder:
             marked, marks = self.marks.of(verdicts, _MARK)
             verdicts.earlier[marked] = marks[_FOUND]
             if verdicts.feed.validation is None:  # a budget passes them over

@@ -1,12 +1,12 @@
 """What rules judge: rows of a ledger, each with its verdict, and the marks that exchanges left for them."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from msgspec import Struct
 
-from corpusio.row_files import load_own
+from corpusio.row_files import load_own, load_shared
 from corpusio.storage import join
 from transforms.feeds import Feed
 
@@ -15,6 +15,7 @@ VALIDATION_COPY, OVER_BUDGET = "validation_copy", "over_budget"  # more than one
 PLACE: dict[str, Any] = {"piece": "<i4", "document": "<u4"}  # the columns that lead a row back to its document
 MARK = np.dtype(list(PLACE.items()))
 _EARLIER = np.dtype([("used", "<i8"), ("in_training", bool), ("in_validation", bool)])
+_FILE = np.dtype("<u8")
 _MARKS_BITS = 16  # of a document's number, that one file of marks covers
 
 
@@ -67,8 +68,9 @@ class Verdicts:
 class Marks(Struct, frozen=True):
     """Rows that an exchange sent back to their documents. Of several for one document, the lowest stands."""
 
-    folder: str = ""
-    files: frozenset[int] = frozenset()
+    LIST: ClassVar[str] = "marks.listed"  # the sorted numbers of its files, so that a lost one is an error
+
+    folder: str = ""  # empty if there are none
 
     @staticmethod
     def file_of(piece: Any, document: Any) -> Any:
@@ -79,7 +81,8 @@ class Marks(Struct, frozen=True):
         found, parts = np.zeros(len(verdicts.rows), bool), [np.empty(0, dtype)]
         ends = verdicts.first, verdicts.first + len(found)
         first, last = (int(self.file_of(verdicts.piece, number)) for number in ends)
-        for number in filter(self.files.__contains__, range(first, last + 1)):
+        files = load_shared(join(self.folder, self.LIST), _FILE) if self.folder else np.empty(0, _FILE)
+        for number in files[slice(*files.searchsorted(np.array([first, last + 1], _FILE)))].tolist():
             marks = load_own(join(self.folder, f"{number}.marks"), dtype)
             parts.append(marks[slice(*marks["document"].searchsorted(ends))])
         marks = np.concatenate(parts)

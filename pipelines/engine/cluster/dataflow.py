@@ -32,7 +32,7 @@ class Dataflow(Service):
         self._stages = 0
         self._flags: list[str] = []
 
-    def start(self, stack: ExitStack) -> None:
+    def start(self, stack: ExitStack, folder: str) -> None:
         values, workers = self._values, self._execution.workers
         service = [*(values.dataflow_service_options or ()), *(values.experiments or ())]
         # Dataflow starts a process for each core, and one task keeps a core busy.

@@ -4,7 +4,9 @@ import logging
 import os
 import re
 import uuid
-from contextlib import ExitStack, suppress
+from argparse import Namespace
+from contextlib import ExitStack
+from importlib import import_module
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -13,8 +15,11 @@ from corpusio.errors import TokenloomError, UsageError
 from pipelines.engine import beam_options
 from pipelines.engine.beam_import import quiet_beam
 from pipelines.engine.cluster import secret
+from pipelines.engine.cluster.service import Service
+from pipelines.engine.cluster.shared_disk import probes, remove_if_empty, sample_inputs
 from pipelines.engine.cluster.stage_files import Posted, post, refuse_credentials
-from pipelines.engine.stage import Stage
+from pipelines.engine.cluster.watching import watching
+from pipelines.engine.stage import Done, Stage
 from pipelines.execution import Execution
 
 with quiet_beam():
@@ -22,7 +27,6 @@ with quiet_beam():
     from apache_beam.options.pipeline_options import PipelineOptions
 
     from pipelines.engine import graph
-    from pipelines.engine.cluster.dataflow import Dataflow
     from pipelines.engine.cluster.portable import Portable
 
 log = logging.getLogger("tokenloom")
@@ -31,28 +35,45 @@ _ALWAYS = [
     "--no_save_main_session",  # the caller's own variables have no place in a job
     "--experiments=disable_logging_submission_environment",  # nor has `pip freeze`, whose URLs may hold passwords
 ]
+_BEAMS_NOTE = re.compile(r" \[while running .*", re.DOTALL)
+_SERVICES = {"DataflowRunner": "dataflow.Dataflow", "DaskRunner": "dask.Dask", "slurm": "slurm.Slurm"}
+
+
+def _service(runner: str, execution: Execution, values: Namespace) -> Service:
+    if runner not in _SERVICES:
+        return Portable(runner, execution, values)
+    module, name = _SERVICES[runner].split(".")
+    with quiet_beam():
+        return getattr(import_module(f"{__package__}.{module}"), name)(execution, values)
 
 
 class Cluster:
     """Refuses what cannot work when it is made, and starts nothing until a stage runs."""
 
-    def __init__(self, execution: Execution, urls: list[str], scratch: str | None) -> None:
+    def __init__(self, execution: Execution, urls: list[str], scratch: str | None, writes: list[str]) -> None:
         self._runner, values = beam_options.runner_name(execution), beam_options.check(execution.beam_options)
         secret.refuse_token(execution.beam_options)
         self._secret = execution.hf_token_secret and secret.full_name(execution.hf_token_secret, values.project)
-        on_dataflow = self._runner == "DataflowRunner"
-        self._service = Dataflow(execution, values) if on_dataflow else Portable(self._runner, execution, values)
-        scratch = scratch or (values.temp_location and storage.absolute(values.temp_location))
-        for url in filter(None, [*urls, scratch]):
+        self._service = service = _service(self._runner, execution, values)
+        scratch = (
+            scratch or (values.temp_location and storage.absolute(values.temp_location)) or service.default_scratch
+        )
+        urls = list(filter(None, [*urls, scratch]))
+        for url in urls:
             refuse_credentials(url)
-            if storage.is_local(url) and not self._service.shares_disk:
+            if storage.is_local(url) and not (service.shares_disk or execution.shared_disk):
                 raise UsageError(
-                    f"{url} is on this machine, where the workers of {self._runner} cannot reach it. "
-                    "Use a gs:// or s3:// URL, or the local runner."
+                    f"{url} is on this machine, where the workers of {self._runner} cannot reach it. Use a gs:// or "
+                    "s3:// URL or, if every worker has that disk at the same path, add --shared-disk."
                 )
-        if not scratch and not self._service.shares_disk:
-            raise UsageError(f"{self._runner} needs a bucket for scratch data. Add --work-dir or --temp_location.")
-        self.scratch, self._folder, self._stack = scratch, "", ExitStack()
+        if not scratch and not service.shares_disk:
+            raise UsageError(
+                f"{self._runner} needs a shared place for scratch data. Add --work-dir or --temp_location."
+            )
+        service.check(urls)
+        self.scratch, self.joins_stages = scratch, service.runs_any_graph
+        self._inputs, self._writes = sample_inputs(urls), writes
+        self._folder, self._stack = "", ExitStack()
 
     def _start(self) -> str:
         self._stack.enter_context(quiet_beam())
@@ -60,30 +81,29 @@ class Cluster:
         folder = storage.join(scratch, f".stages-{uuid.uuid4().hex[:12]}")
         if storage.is_local(folder):
             if not os.path.exists(scratch):
-                self._stack.callback(_remove_if_empty, scratch)
-            self._stack.callback(_remove_if_empty, folder)
-        self._service.start(self._stack)
+                self._stack.callback(remove_if_empty, scratch)
+            self._stack.callback(remove_if_empty, folder)
+        self._service.start(self._stack, folder)
         return folder
 
-    def run(self, stages: list[Stage]) -> list[bytes | None]:
-        """One pipeline. Each stage's encoded records, or None if it had no task."""
-        self._folder, label = self._folder or self._start(), stages[0].label
+    def run(self, stages: list[Stage]) -> list[list[Done]]:
+        """One pipeline, in which the stages follow one another. Each must have a task."""
+        self._folder = self._folder or self._start()
+        label = ", ".join(dict.fromkeys(stage.label.lower() for stage in stages)).capitalize()
         with ExitStack() as files:
-            posted = []
+            posted, paths = [], self._inputs | files.enter_context(probes(self._writes, os.path.dirname(self._folder)))
             for stage in stages:
-                posted.append(post(stage, self._folder, self._secret))
+                posted.append(post(stage, self._folder, self._secret, paths))
                 files.callback(posted[-1].remove)
+            log.info("%s...", label)
             try:
-                state = self._execute(label, posted)
-            except TokenloomError:
-                raise
+                with watching(label, list(zip(stages, posted, strict=True))):
+                    state = self._execute(label, posted)
             except Exception as error:
                 raise _explained(label, self._runner, posted, error) from None
-            results = [each.result() for each in posted]
-            if state != "DONE" or results[0] is None:
-                problem = RuntimeError(f"the job ended as {state}, with no result")
-                raise _explained(label, self._runner, posted, problem)
-            return results
+            if state != "DONE":
+                raise _explained(label, self._runner, posted, RuntimeError(f"the job ended as {state}"))
+            return [each.results(stage) for stage, each in zip(stages, posted, strict=True)]
 
     def _execute(self, label: str, posted: list[Posted]) -> str:
         flags = [f"--runner={self._runner}", *_ALWAYS, *self._service.flags(label)]
@@ -91,8 +111,8 @@ class Cluster:
             pipeline = beam.Pipeline(options=PipelineOptions(flags))
         except ValueError as error:
             raise UsageError(f"{self._runner}: {' '.join(str(error).split())}") from None
-        graph.build(pipeline, [graph.Ticket(each.key, each) for each in posted])
-        result = pipeline.run()
+        (graph.build_chain if self.joins_stages else graph.build_flat)(pipeline, posted)
+        result = self._service.run(pipeline)
         try:
             return self._service.wait(label, result)
         except KeyboardInterrupt:
@@ -101,11 +121,6 @@ class Cluster:
 
     def close(self) -> None:
         self._stack.close()
-
-
-def _remove_if_empty(folder: str) -> None:
-    with suppress(OSError):
-        os.rmdir(folder)
 
 
 def _cancel(label: str, result: Any) -> None:
@@ -120,7 +135,11 @@ def _explained(label: str, runner: str, posted: list[Posted], error: Exception) 
     """A task's own error or, failing that, the innermost one in what the runner said."""
     if own := next(filter(None, (each.error() for each in posted)), None):
         return own
+    if isinstance(error, TokenloomError):  # one from a worker that could not write to scratch may have Beam's note
+        return type(error)(_BEAMS_NOTE.sub("", str(error)))
     text = error.details() if callable(getattr(error, "details", None)) else str(error)  # type: ignore[attr-defined]
+    if ours := re.findall(r"corpusio\.errors\.\w+: (\S.*)", text):
+        return TokenloomError(_BEAMS_NOTE.sub("", ours[-1]))
     cause = (re.findall(r"(?m)^.*\w(?:Error|Exception): (\S.*)$", text) or [" ".join(text.split())])[-1]
     remedy = "See the runner's logs, then run the same command again to go on."
     if "No module named" in cause:

@@ -41,7 +41,7 @@ class Portable(Service):
         self.shares_disk = self._environment == "LOOPBACK"
         self._flags: list[str] = []
 
-    def start(self, stack: ExitStack) -> None:
+    def start(self, stack: ExitStack, folder: str) -> None:
         """What is started here serves all of a job's stages."""
         values, workers = self._values, self._execution.workers
         flags = [f"--job_server_timeout={_A_YEAR}"]

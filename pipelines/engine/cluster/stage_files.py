@@ -1,8 +1,11 @@
-"""How a stage reaches a cluster's workers, and its result or error the driver: as files in scratch."""
+"""How a stage reaches a cluster's workers, and its results or error the driver: as files in scratch."""
 
 import hashlib
 import io
+import os
 import pickle
+import socket
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,9 +16,13 @@ import msgspec
 
 from corpusio import errors, storage
 from corpusio.errors import TokenloomError, UsageError
+from pipelines.engine.ahead import fetched
 from pipelines.engine.cluster.secret import adopt_token
-from pipelines.engine.stage import Stage
+from pipelines.engine.scratch import code_hash, remove_scratch
+from pipelines.engine.stage import Done, Stage, collected, decoded
 
+MOST_BUNDLES = 1 << 14
+_MOST_LIGHT_BUNDLES = 1 << 10  # their tasks are short, and their results may each be a histogram
 _DECIDE_BYTES = ("tokenloom", "tokenizers", "gigatoken", "icu4py", "isal", "pyarrow")
 
 
@@ -36,13 +43,19 @@ class _Pickler(pickle.Pickler):
 
 @dataclass(frozen=True)
 class Posted:
-    """A stage in scratch. This is all of it that enters the job's graph."""
+    """A stage in scratch. This is all of it that enters the job's graph.
+
+    Its tasks go out in *bundles* of neighbours, each of which delivers one file of results.
+    """
 
     folder: str
     key: str
     sha256: str
+    bundles: int
     versions: tuple[tuple[str, str], ...]
+    code: str
     secret: str | None  # the name of the one that holds HF_TOKEN
+    paths: tuple[tuple[str, str], ...]  # local files that a worker must see, each with the path that it stands for
 
     def _url(self, kind: str) -> str:
         return storage.join(self.folder, f"{self.key}.{kind}")
@@ -55,17 +68,27 @@ class Posted:
             self.send("error", error)
             raise
 
+    def tasks(self, stage: Stage, bundle: int) -> range:
+        return range(len(stage.tasks) * bundle // self.bundles, len(stage.tasks) * (bundle + 1) // self.bundles)
+
     def send(self, event: str, value: Any) -> None:
-        """On a worker. An error is a file too, since each runner wraps and cuts an exception's text in its own way."""
-        if event == "result":
-            storage.write(self.folder, f"{self.key}.result", value)
-        elif event == "error":
+        """On a worker. An error is a file, since each runner wraps and cuts an exception's text in its own way."""
+        if event == "error" and (not storage.is_local(self.folder) or os.path.isdir(self.folder)):
             with suppress(TokenloomError):  # storage itself may be the trouble
                 storage.write(self.folder, f"{self.key}.error", msgspec.json.encode([type(value).__name__, str(value)]))
 
-    def result(self) -> bytes | None:
-        entry = storage.stat(self._url("result"))
-        return storage.read(entry) if entry else None
+    def deliver(self, bundle: int, results: list[Done]) -> None:
+        """On a worker."""
+        storage.write(self._url("results"), str(bundle), msgspec.msgpack.encode(results))
+
+    def delivered(self) -> Iterator[int]:
+        names = (entry.url.rpartition("/")[2] for entry in storage.walk(self._url("results")))
+        return map(int, filter(str.isdigit, names))
+
+    def results(self, stage: Stage) -> list[Done]:
+        urls = (storage.join(self._url("results"), str(bundle)) for bundle in range(self.bundles))
+        files = fetched(self.folder, storage.read, urls)
+        return collected(stage, (done for data in files for done in decoded(stage, data)), [])
 
     def error(self) -> TokenloomError | None:
         with suppress(TokenloomError):
@@ -75,24 +98,49 @@ class Posted:
 
     def remove(self) -> None:
         with suppress(TokenloomError):  # it must not hide the job's own error
-            storage.delete(map(self._url, ("stage", "result", "error")))
+            storage.delete(map(self._url, ("stage", "error")))
+            remove_scratch(self._url("results"))
 
 
-def post(stage: Stage, folder: str, secret: str | None = None) -> Posted:
+def post(stage: Stage, folder: str, secret: str | None = None, paths: dict[str, str] | None = None) -> Posted:
     _Pickler(data := io.BytesIO()).dump(stage)
-    storage.write(folder, f"{stage.key}.stage", data.getvalue())
-    versions = tuple((name, version(name)) for name in _DECIDE_BYTES)
-    return Posted(folder, stage.key, hashlib.sha256(data.getvalue()).hexdigest(), versions, secret)
+    url = storage.join(folder, storage.write(folder, f"{stage.key}.stage", data.getvalue()).path)
+    paths = ({url: os.path.dirname(folder)} if storage.is_local(url) else {}) | (paths or {})
+    return Posted(
+        folder=folder,
+        key=stage.key,
+        sha256=hashlib.sha256(data.getvalue()).hexdigest(),
+        bundles=min(len(stage.tasks), MOST_BUNDLES, _MOST_LIGHT_BUNDLES if stage.light else MOST_BUNDLES),
+        versions=tuple((name, version(name)) for name in _DECIDE_BYTES),
+        code=code_hash(),
+        secret=secret,
+        paths=tuple(paths.items()),
+    )
 
 
-@lru_cache(maxsize=2)  # an exchange has two stages
-def _load(posted: Posted) -> Stage:
+def _check_worker(posted: Posted) -> None:
+    for probe, path in posted.paths:
+        if not os.path.exists(probe):
+            raise TokenloomError(
+                f"The worker on {socket.gethostname()} cannot see the driver's {path}. Use a disk that every machine "
+                "has at that same path, or a bucket."
+            )
     for name, wanted in posted.versions:
         if version(name) != wanted:
             raise TokenloomError(
                 f"The workers have {name} {version(name)} and this machine has {wanted}, so they might write other "
                 "bytes. Install the same version on both."
             )
+    if code_hash() != posted.code:
+        raise TokenloomError(
+            "The workers' Tokenloom has other code than this machine's, so they might write other bytes. "
+            "Install this one there, or rebuild their image, and restart them."
+        )
+
+
+@lru_cache(maxsize=2)
+def _load(posted: Posted) -> Stage:
+    _check_worker(posted)
     url = posted._url("stage")
     if hashlib.sha256(data := storage.read(url)).hexdigest() != posted.sha256:  # unpickle only the driver's own bytes
         raise TokenloomError(f"{url} changed after the job was launched. Run the job again.")
