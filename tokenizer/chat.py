@@ -10,7 +10,8 @@ from corpusio.readers.chat import brief, rendered
 from corpusio.readers.raw_rows import BadRow
 from corpusio.readers.sandbox import NOW, variables_of
 from corpusio.sources.source import Chat
-from tokenizer.load import fetch_files, parse_settings
+from tokenizer.configs import parse_settings, spelling
+from tokenizer.load import fetch_files
 from tokenizer.reference import Reference
 from tokenizer.shape import Config
 
@@ -87,7 +88,7 @@ def _variables(config: Config) -> dict[str, str]:
     named = {key: token for key, token in config.items() if key.endswith("_token")}
     if isinstance(extra := config.get("extra_special_tokens"), dict):
         named |= extra
-    spelled = {key: token.get("content") if isinstance(token, dict) else token for key, token in named.items()}
+    spelled = {key: spelling(token) for key, token in named.items()}
     return {key: token for key, token in sorted(spelled.items()) if isinstance(token, str)}
 
 

@@ -16,9 +16,11 @@ from corpusio import storage
 from corpusio.errors import InputError, UsageError
 from corpusio.storage import Written
 from tokenizer import hub
+from tokenizer.configs import Sibling, configs_of, with_added_tokens
+from tokenizer.conversion import OTHER_FILES, refuse_other_forms
 from tokenizer.encode import encoder_for, get_encoder
+from tokenizer.markers import doubt_of, find_marker
 from tokenizer.reference import Reference
-from tokenizer.shape import Config
 from tokenizer.spec import TokenizerSpec
 
 if TYPE_CHECKING:
@@ -27,13 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("tokenloom")
 
 Engine = Literal["auto", "gigatoken", "tokenizers"]  # a spec's own engine may be given back; "gigatoken" is "auto"
-Sibling = Callable[[str], bytes | None]
 
-WELL_KNOWN = {
-    "eos": {"<|endoftext|>", "<|end_of_text|>", "<|eos|>", "<eos>", "</s>", "[EOS]"},
-    "bos": {"<|startoftext|>", "<|begin_of_text|>", "<|bos|>", "<bos>", "<s>", "[BOS]"},
-    "pad": {"<|pad|>", "<|padding|>", "<pad>", "[PAD]"},
-}
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _LARGEST_FILE = 1 << 29
 
@@ -45,10 +41,12 @@ def load_tokenizer(
     eos_token: str | None = None,
     engine: Engine = "auto",
     pad_token: str | bool = False,
+    marks_ends: bool = False,
 ) -> TokenizerSpec:
     """Resolve a Hub name, a tokenizer.json, or a folder holding one. A path that exists wins over a Hub name.
 
-    `pad_token` is a token, or True for the tokenizer's own, if it has one.
+    `pad_token` is a token, or True for the tokenizer's own, if it has one. `marks_ends` is whether the job writes
+    the end-of-text token.
     """
     data, sibling = fetch_files(name)
     name = storage.redact(name)
@@ -59,16 +57,15 @@ def load_tokenizer(
     if encoder.reference.ignored:
         log.warning("%s: ignoring its saved %s, to keep ids exact.", name, " and ".join(encoder.reference.ignored))
 
-    @functools.cache
-    def settings(file: str) -> Config:
-        return parse_settings(name, file, sibling(file))
-
+    configs, reference = configs_of(name, sibling), encoder.reference
     if pad_token:
-        pad = pad_token if isinstance(pad_token, str) else _marker("pad", settings, encoder.reference)
-        spec = msgspec.structs.replace(spec, pad_id=_id_of(pad, spec, encoder.reference))
+        pad = pad_token if isinstance(pad_token, str) else find_marker("pad", configs, reference)
+        spec = msgspec.structs.replace(spec, pad_id=_id_of(pad, spec, reference))
     if eos_token is None:
-        eos_token = _marker("eos", settings, encoder.reference)
-    return _with_markers(spec, encoder.reference, eos_token, _marker("bos", settings, encoder.reference))
+        eos_token = find_marker("eos", configs, reference)
+        if eos_token and marks_ends and (doubt := doubt_of(eos_token, configs, reference)):
+            log.warning("%s: %s.", name, doubt)
+    return _with_markers(spec, reference, eos_token, find_marker("bos", configs, reference))
 
 
 def spec_from_bytes(
@@ -132,20 +129,24 @@ def config_file(settings: dict[str, Any]) -> bytes:
     return (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()
 
 
-def parse_settings(name: str, file: str, data: bytes | None) -> Config:
-    try:
-        return dict(json.loads(data or b"{}"))
-    except (ValueError, TypeError):
-        raise InputError(f"{name}: its {file} is not a JSON object. Repair or remove that file.") from None
-
-
 def fetch_files(name: str) -> tuple[bytes, Sibling]:
-    """A tokenizer.json, and a reader of the files beside it."""
+    """A tokenizer.json with the tokens that its configs add, and a reader of the files beside it."""
+    data, sibling = _fetch(name)
+    sibling, name = functools.cache(sibling), storage.redact(name)
+    if name.endswith(".json") and os.path.basename(name) != "tokenizer.json":  # the configs may be another's
+        return data, sibling
+    return with_added_tokens(name, data, configs_of(name, sibling)), sibling
+
+
+def _fetch(name: str) -> tuple[bytes, Sibling]:
     url = storage.absolute(name)
+    if os.path.basename(url) in OTHER_FILES and not storage.stat(storage.join(os.path.dirname(url), "tokenizer.json")):
+        refuse_other_forms(os.path.dirname(url))
     names_file = storage.redact(url).endswith(".json")
     inside = storage.join(url, "tokenizer.json")
     entry = storage.stat(url if names_file else inside) or storage.stat(inside if names_file else url)
     if entry is None:
+        refuse_other_forms(url)
         if storage.is_local(url) and os.path.isdir(url):
             raise InputError(
                 f"{name}: this folder holds no tokenizer.json. Give the folder that does, or the file itself."
@@ -166,22 +167,6 @@ def fetch_files(name: str) -> tuple[bytes, Sibling]:
         return storage.read(found) if found else None
 
     return storage.read(entry), sibling
-
-
-def _marker(role: str, settings: Callable[[str], Config], reference: Reference) -> str | None:
-    """The token with this role: by the tokenizer's settings, else the model's, else the one well-known candidate."""
-    for file in ("tokenizer_config.json", "special_tokens_map.json"):
-        if f"{role}_token" in settings(file):
-            token = settings(file)[f"{role}_token"]
-            token = token.get("content") if isinstance(token, dict) else token
-            if token is None or (isinstance(token, str) and reference.tokenizer.token_to_id(token) is not None):
-                return token
-    index = settings("config.json").get(f"{role}_token_id")
-    index = index[0] if isinstance(index, list) and index else index
-    if isinstance(index, int) and 0 <= index <= reference.max_id:
-        return reference.tokenizer.id_to_token(index)
-    candidates = WELL_KNOWN[role] & set(reference.special)
-    return candidates.pop() if len(candidates) == 1 else None
 
 
 def _id_of(token: str | None, spec: TokenizerSpec, reference: Reference) -> int | None:

@@ -31,13 +31,17 @@ class Spellings(Struct):
         for token in any_of(get_encoder(spec).reference.special).findall(sample):
             self.tokens[token] = self.tokens.get(token, 0) + 1
 
+    def add(self, other: "Spellings") -> None:
+        self.chars += other.chars
+        for token, count in other.tokens.items():
+            self.tokens[token] = self.tokens.get(token, 0) + count
+
 
 def warn_of_spellings(source: str, samples: Iterable[Spellings]) -> None:
-    chars, tokens = 0, Counter[str]()
+    total = Spellings()
     for sample in samples:
-        chars += sample.chars
-        tokens.update(sample.tokens)
-    if tokens.total() >= max(_FEWEST, chars / _RAREST):
+        total.add(sample)
+    if (tokens := Counter(total.tokens)).total() >= max(_FEWEST, total.chars / _RAREST):
         token = tokens.most_common(1)[0][0]
         logging.getLogger("tokenloom").warning(
             f"{source} often spells the special token {token!r}, which is encoded as plain text. If it parts the "

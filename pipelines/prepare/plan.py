@@ -18,6 +18,7 @@ from pipelines.prepare.kept_fields import check_kept_fields
 from pipelines.prepare.packing import check_packing, packed_layout
 from pipelines.shards.write import check_shard
 from tokenizer.load import load_tokenizer
+from tokenizer.spec import TokenizerSpec
 from transforms.examples import Shaping
 from transforms.feeds import Feed
 from transforms.rules import rules_of
@@ -115,9 +116,16 @@ def resolve(settings: PrepareSettings) -> PrepareSettings:
     return replace(settings, unit=unit, format=formats)
 
 
+def _describe_markers(layout: Layout, tokenizer: TokenizerSpec) -> str:
+    start = [f"starts with {tokenizer.bos_token!r} (id {tokenizer.bos_id})"] if layout.prefix else []
+    end = [f"ends with {tokenizer.eos_token!r} (id {tokenizer.eos_id})"] if layout.suffix else []
+    return f"Marker: each document {' and '.join(start + end)}." if start or end else "No marker parts the documents."
+
+
 def make_plan(settings: PrepareSettings, feeds: list[Feed]) -> Plan:
     assert settings.unit is not None
     markers, tokenizer = settings.markers, None
+    holds_ids = any(FORMATS[name].holds_ids for name in settings.format)
     if settings.tokenizer is not None:
         tokenizer = load_tokenizer(
             settings.tokenizer,
@@ -125,8 +133,9 @@ def make_plan(settings: PrepareSettings, feeds: list[Feed]) -> Plan:
             eos_token=settings.eos_token,
             engine=settings.engine,
             pad_token=settings.pad_token or bool(settings.pack),
+            marks_ends=holds_ids and markers in ("auto", "eos", "both"),
         )
-    if not any(FORMATS[name].holds_ids for name in settings.format):
+    if not holds_ids:
         markers = "none" if markers == "auto" else markers  # text has no place for one
         if tokenizer:
             notice = f"--format {TEXT_FORMAT} writes text, and no ids. For a trainer, add one such as --format %s,llmc."
@@ -145,6 +154,8 @@ def make_plan(settings: PrepareSettings, feeds: list[Feed]) -> Plan:
             layout, eos_id=tokenizer.eos_id, bos_id=tokenizer.bos_id, max_id=tokenizer.max_id, tokenizer=name
         )
         layout = packed_layout(layout, settings.pack, tokenizer) if settings.pack else layout
+        if holds_ids:
+            logging.getLogger("tokenloom").info(_describe_markers(layout, tokenizer))
     shaping = Shaping(
         unit=settings.unit,
         segmenter=Segmenter(settings.segmenter, settings.max_bytes_per_word),

@@ -32,7 +32,7 @@ def test_a_folder_and_its_file_give_the_same_tokenizer(tmp_path):
         (["</s>", "<e>"], {"tokenizer_config": {"eos_token": "<e>"}}, "<e>"),
         (["</s>", "<e>"], {"special_tokens_map": {"eos_token": {"content": "<e>"}}}, "<e>"),
         (["</s>"], {"tokenizer_config": {"eos_token": None}}, None),
-        (["</s>"], {"tokenizer_config": {"eos_token": "<absent>"}}, "</s>"),
+        (["</s>"], {"tokenizer_config": {"eos_token": "<absent>"}}, "<absent>"),
         (["</s>", "<e>"], {}, "</s>"),
         (["</s>", "<|endoftext|>"], {}, None),
         (["<e>"], {}, None),
