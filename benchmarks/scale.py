@@ -9,11 +9,20 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest import mock
+
+import msgspec
+import pyarrow as pa
 
 from corpusio import storage
 from corpusio.folders.manifest import Rows
-from corpusio.storage import Entry
+from corpusio.sources.records import Rejection
+from corpusio.storage import Entry, Written
+from pipelines.engine import spill
+from pipelines.engine.cluster.stage_files import MOST_BUNDLES
+from pipelines.engine.exchange import Exchange, count_buckets
+from pipelines.engine.stage import Done, Stage, collected, decoded
 from pipelines.execution import Execution
 from pipelines.inputs import SliceRead
 from pipelines.ledger.settle import open_ledgers
@@ -23,7 +32,7 @@ from pipelines.prepare.listing import list_feeds
 from pipelines.prepare.plan import make_plan, resolve
 from pipelines.shards.cut import Point
 from pipelines.shards.output_folder import check_apart
-from pipelines.shards.spools import SPOOL_BYTES, Spool
+from pipelines.shards.spools import SPOOL_BYTES, Spool, Spooled
 from pipelines.shards.write import Writing, plan_shards
 from tokenloom.api import PREPARE
 
@@ -45,6 +54,18 @@ class ExactCuts:
         return [[Point(n // TOKENS_PER_DOCUMENT, n, n) for n in task.item.targets] for task in stage.tasks]
 
 
+def bundles(stage: Stage) -> Iterator[bytes]:
+    """The files of results that the senders of a shuffle would deliver."""
+    size = -(-len(stage.tasks) // MOST_BUNDLES)
+    for first in range(0, len(stage.tasks), size):
+        results = []
+        for number, task in enumerate(stage.tasks[first : first + size], first):
+            rejected = [Rejection(line, "not valid JSON. Mend the line.") for line in range(task.item.most_listed)]
+            reads = [SliceRead(rows=Rows(read=10**4, rejected=10**3), rejected=rejected) for _ in task.item.slices]
+            results.append(Done(number, spill.Spilled(Account(reads), [Written(f"{task.key}.spill", 0, "0" * 32)])))
+        yield msgspec.msgpack.encode(results)
+
+
 def main(files: int = 100_000, megabytes: int = 600) -> None:
     """The stand-in takes the place of every store throughout, so that no step can reach a real one."""
     listing = (Entry(f"gs://corpus/web/{n:06d}.parquet", megabytes * 10**6, str(n)) for n in range(files))
@@ -61,13 +82,20 @@ def plan_job(files: int, megabytes: int) -> None:
         feeds, inputs = list_feeds(settings, [], Execution())
         check_apart("gs://out", inputs)
     plan, pieces = make_plan(settings, feeds), inputs[0].pieces
-    with step(f"order {len(pieces):,} pieces, and pack them for the workers"):
-        (sample,) = open_ledgers(mock.Mock(), settings, feeds, inputs, plan.shaping, "gs://out/work", [], None).samples
+    scratch, ids = "gs://out/work", files * megabytes * 10**6 // BYTES_PER_TOKEN * 2
+    with step(f"order {len(pieces):,} pieces"):
+        (sample,) = open_ledgers(mock.Mock(), settings, feeds, inputs, plan.shaping, scratch, scratch, [], None).samples
         sample.aim(None, [], count_all=True)
-        pickle.dumps(sample.pieces)
+        send = Stage("Encoding", max, Account, None, sample.pieces)
+    with step("plan the shuffle, and pack its stages for the workers"):
+        buckets = min(count_buckets(ids), spill.MOST_BUCKETS)
+        exchange = Exchange(send, Stage("Shuffling", max, Spooled[None], None), pa.schema([]), (), max, ids)
+        stages = spill.stages_of(replace(exchange, buckets=buckets), scratch, scratch)
+        posted = max(len(pickle.dumps(stage)) for stage in stages)
+    with step("take in the results, with every list of rejected rows full"):
+        results = collected(stages[0], (done for data in bundles(send) for done in decoded(stages[0], data)), [])
     with step("account for every piece"):
-        accounts = {n: Account([SliceRead(rows=Rows(read=1)) for _ in each.slices]) for n, each in enumerate(pieces)}
-        encoded = Encoded("gs://out/work", [], [accounts])
+        encoded = Encoded(scratch, [], [{done.number: done.value.value for done in results}])
         account.source_records(plan, inputs, encoded)
         origins = {"train": account.origins(plan, inputs, encoded, encoded.accounts)}
     rows = SPOOL_BYTES // 2 // TOKENS_PER_DOCUMENT
@@ -78,6 +106,8 @@ def plan_job(files: int, megabytes: int) -> None:
         writing = Writing("gs://out", plan.layout, encoded.folder, origins, with_tokens=True, shuffled=True)
         shards = plan_shards(ExactCuts(), writing, spools, plan.units_per_shard, plan.describe_stream)
     print(f"\n{len(shards):,} shards, {count * tokens / 1e12:.1f}T tokens")
+    senders, relays, _ = (len(stage.tasks) for stage in stages)
+    print(f"{senders:,} senders, {relays:,} relays and {buckets:,} buckets; the largest stage is {posted / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

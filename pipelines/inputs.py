@@ -8,6 +8,7 @@ from itertools import accumulate
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.errors import InputError
@@ -18,7 +19,7 @@ from corpusio.readers.raw_rows import Extra
 from corpusio.sources.dataset_folders import summary
 from corpusio.sources.listing import list_source
 from corpusio.sources.pieces import plan_pieces
-from corpusio.sources.records import Batch, InputFile, Listing, Piece, Rejection, Slice
+from corpusio.sources.records import Batch, InputFile, Listing, Piece, Rejection, Section, Slice
 from corpusio.sources.source import Source
 from corpusio.storage import Entry
 from corpusio.storage.local import explained
@@ -26,6 +27,8 @@ from pipelines.engine.scratch import step_key
 from pipelines.engine.stage import R, Task, advance
 
 TYPICAL_COMPRESSION = 3
+MOST_GATHERED = 500_000  # rejected rows of a source
+_FEWEST_LISTED = 2
 
 log = logging.getLogger("tokenloom")
 
@@ -57,7 +60,10 @@ class Input:
         return step_key("input", options, files)
 
     def tasks(self, group: int) -> list[Task[Piece]]:
-        return [Task(group, number, piece.size, piece) for number, piece in enumerate(self.pieces)]
+        """The slices of a very large source list fewer rejected rows each, since all lists reach the driver."""
+        most = max(_FEWEST_LISTED, MOST_GATHERED // (sum(len(piece.slices) for piece in self.pieces) or 1))
+        pieces = self.pieces if most >= MAX_REJECTED_LISTED else (replace(p, most_listed=most) for p in self.pieces)
+        return [Task(group, number, piece.size, piece) for number, piece in enumerate(pieces)]
 
     @property
     def records(self) -> list[InputRecord]:
@@ -106,19 +112,36 @@ class SliceRead(Struct):
     rejected: list[Rejection] = []
 
 
+def joined_reads(sections: list[list[SliceRead]], piece: Piece) -> list[SliceRead]:
+    """What reading a piece as a whole would have met."""
+    reads = [seen for (seen,) in sections]
+    rejected = [row for seen in reads for row in seen.rejected][: piece.most_listed]
+    return [SliceRead(0, max(seen.lines for seen in reads), sum((seen.rows for seen in reads), Rows()), rejected)]
+
+
+def _place_in_file(batch: Batch, section: Section) -> None:
+    before = section.lines_before
+    batch.slice, batch.start, batch.last_line = section.slices[0], 0, batch.last_line + before
+    batch.lines = [line + before for line in batch.lines]
+    batch.rejected = [replace(row, line=row.line + before) for row in batch.rejected]
+
+
 def read(
     source: Source, piece: Piece, reads: list[SliceRead], keep_rows: bool = False, extra: Extra = ()
 ) -> Iterator[tuple[int, Batch]]:
     """A piece's batches, each with its slice's number in the piece. Fills `reads` with an entry per slice."""
     numbers = {(part.ordinal, part.part): number for number, part in enumerate(piece.slices)}
     reads[:] = [SliceRead() for _ in piece.slices]
-    for batch in read_piece(source, piece, keep_rows=keep_rows, extra=extra):
+    stored = Piece((piece.unpacked,)) if isinstance(piece, Section) else piece
+    for batch in read_piece(source, stored, keep_rows=keep_rows, extra=extra):
+        if isinstance(piece, Section):
+            _place_in_file(batch, piece)
         number = numbers[batch.slice.ordinal, batch.slice.part]
         seen = reads[number]
         seen.start, seen.lines = batch.start, batch.last_line
         rows = len(batch.texts) + len(batch.rejected) + batch.filtered
         seen.rows += Rows(rows, batch.texts.count(""), len(batch.rejected), batch.filtered if source.where else None)
-        seen.rejected += batch.rejected[: MAX_REJECTED_LISTED - len(seen.rejected)]
+        seen.rejected += batch.rejected[: piece.most_listed - len(seen.rejected)]
         yield number, batch
         advance(sum(map(len, batch.texts)) // (TYPICAL_COMPRESSION if batch.slice.file.compression else 1))
 

@@ -1,6 +1,6 @@
 """A batch of documents, as rules measure it and encoding takes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ class Documents:
     cut_from: np.ndarray  # in validation from a prepared folder, the hash of the document that each is from; else empty
     languages: list[str | None] | None = None  # with a language field
     fields: list[dict[str, Any]] | None = None  # the kept ones, when asked for
+    encoded: dict[int, np.ndarray] = field(default_factory=dict)  # the token ids that are known, by number
 
     @cached_property
     def hashes(self) -> np.ndarray:

@@ -9,6 +9,7 @@ from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
 from transforms.chunk import chunk_text
 from transforms.count import TextUnits, count_text, lengths, offsets
+from transforms.documents import Documents
 from transforms.segment import Segmenter
 
 
@@ -56,11 +57,25 @@ class Examples:
         return np.diff(self.document, append=-1) != 0
 
 
-def document_units(texts: list[str], shaping: Shaping) -> np.ndarray:
-    """The units that each whole document gives. -1 for one that gives no example."""
+def is_slow(spec: TokenizerSpec | None) -> bool:
+    """Whether its ids are worth keeping, since encoding a text again would cost more."""
+    return spec is not None and spec.engine != "gigatoken"
+
+
+def token_ids(documents: Documents, numbers: list[int], shaping: Shaping) -> list[np.ndarray]:
+    """Of some whole documents."""
+    known = documents.encoded if is_slow(shaping.tokenizer) else {}
+    if new := [number for number in numbers if number not in known]:
+        known |= zip(new, _encode([documents.texts[number] for number in new], shaping), strict=True)
+    return [known[number] for number in numbers]
+
+
+def document_units(documents: Documents, numbers: list[int], shaping: Shaping) -> np.ndarray:
+    """The units that some whole documents give. -1 for one that gives no example."""
     if shaping.unit == "tokens":
-        sizes = _kept_tokens(lengths(_encode(texts, shaping)), shaping, {})
+        sizes = _kept_tokens(lengths(token_ids(documents, numbers, shaping)), shaping, {})
         return np.where(sizes > 0, sizes, -1)
+    texts = [documents.texts[number] for number in numbers]
     if shaping.unit == "documents":
         return np.ones(len(texts), np.int64)
     if shaping.max_length is None:
@@ -69,9 +84,18 @@ def document_units(texts: list[str], shaping: Shaping) -> np.ndarray:
     return np.array([sum(size for _, size in chunks) if chunks else -1 for chunks in chunked], np.int64)
 
 
+def examples_of(documents: Documents, numbers: list[int], shaping: Shaping, caps: dict[int, int]) -> Examples:
+    """Of some of the documents. `caps` limits some of those, by their places, to so many units: so a budget ends."""
+    texts = [documents.texts[number] for number in numbers]
+    if shaping.unit == "tokens":
+        return _cut_ids(texts, token_ids(documents, numbers, shaping), shaping, caps)
+    return _cut_text(texts, shaping, caps)
+
+
 def make_examples(texts: list[str], shaping: Shaping, caps: dict[int, int] | None = None) -> Examples:
-    """`caps` limits some documents, by number, to so many units: it is how a budget ends."""
-    return (_cut_ids if shaping.unit == "tokens" else _cut_text)(texts, shaping, caps or {})
+    if shaping.unit == "tokens":
+        return _cut_ids(list(texts), _encode(texts, shaping), shaping, caps or {})
+    return _cut_text(texts, shaping, caps or {})
 
 
 def _encode(texts: list[str], shaping: Shaping) -> list[np.ndarray]:
@@ -108,10 +132,9 @@ def _kept_tokens(content: np.ndarray, shaping: Shaping, caps: dict[int, int]) ->
     return np.where(sizes > shaping.markers, sizes, 0)
 
 
-def _cut_ids(texts: list[str], shaping: Shaping, caps: dict[int, int]) -> Examples:
+def _cut_ids(texts: list[str], ids: list[np.ndarray], shaping: Shaping, caps: dict[int, int]) -> Examples:
     assert shaping.tokenizer is not None
     decode = get_encoder(shaping.tokenizer).decode
-    ids, texts = _encode(texts, shaping), list(texts)
     content = lengths(ids)
     sizes = _kept_tokens(content, shaping, caps)
     truncated = sizes < content + shaping.markers

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from corpusio.folders.counts import MAX_REJECTED_LISTED
 from corpusio.folders.manifest import InputRecord
 from corpusio.storage import Entry, redact
 
@@ -56,10 +57,20 @@ class Piece(Struct, frozen=True):
     """What one task reads: a slice of a large file, or several small files."""
 
     slices: tuple[Slice, ...]
+    most_listed: int = MAX_REJECTED_LISTED  # of each slice's rejected rows
 
     @property
     def size(self) -> int:
         return sum(part.size for part in self.slices)
+
+
+class Section(Piece, frozen=True, kw_only=True):
+    """A share of a piece that is one compressed file. It is read from an unpacked copy."""
+
+    unpacked: Slice
+    lines_before: int
+    documents_before: int
+    positions_before: int  # those documents, and the ones that a filter took out
 
 
 class Rejection(Struct, frozen=True):

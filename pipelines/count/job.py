@@ -24,8 +24,9 @@ from corpusio.readers import check_has_fields
 from corpusio.settings import CountSettings, redacted
 from corpusio.sources.listing import list_source
 from pipelines.count.files import FileCounter, summarise
+from pipelines.engine.beam_options import is_local_runner
 from pipelines.engine.runner import Runner
-from pipelines.engine.scratch import libraries, scratch_root
+from pipelines.engine.scratch import libraries, remove_scratch, scratch_root
 from pipelines.execution import Execution
 from pipelines.inputs import rough_size, urls_of
 from pipelines.shards.output_folder import OutputFolder
@@ -68,6 +69,7 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
     for source in settings.sources if settings.by else ():
         check_has_fields(source, "--by")
     listings = [list_source(source) for source in settings.sources]
+    scratch = scratch_root(execution, output) if output else execution.work_dir
     with ExitStack() as stack:
         saved: list[FileCount] = []
         if output:
@@ -78,7 +80,6 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
         def runner_for(hashes: list[str]) -> Runner | None:
             if not (files := [file for own in counter.unread(hashes) for file in own]):
                 return None
-            scratch = execution.work_dir or (output and scratch_root(execution, output))
             return stack.enter_context(Runner(execution, rough_size(files), urls_of(files), scratch))
 
         early = None if saved else runner_for([])  # workers start while the tokenizers load
@@ -88,6 +89,8 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
         if output:
             commits = {s.name: each.commit for s, each in zip(settings.sources, listings, strict=True) if each.commit}
             counts = _save(output, settings, commits, tokenizers, rows, counts)
+            if scratch and not is_local_runner(execution):
+                remove_scratch(scratch)  # with what any run before this one left
     return counts, rows
 
 

@@ -26,10 +26,16 @@ class Task(NamedTuple, Generic[T]):
     number: int  # its place in that group
     size: int  # about how many bytes it reads
     item: T  # what it works on: a piece, a shard, a file
+    section: int | None = None  # where several tasks share that place
+
+    @property
+    def name(self) -> str:
+        """In its group."""
+        return str(self.number) if self.section is None else f"{self.number}.{self.section}"
 
     @property
     def key(self) -> str:
-        return f"{self.group}-{self.number}"
+        return f"{self.group}-{self.name}"
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Records:
     keys: Sequence[str] = ()  # by group, where each is a step of its own
 
     def name(self, task: Task) -> str:
-        return f"{self.keys[task.group]}/{task.number}" if self.keys else task.key
+        return f"{self.keys[task.group]}/{task.name}" if self.keys else task.key
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from corpusio.columns import HASH
 from corpusio.field_types import plain
 from corpusio.folders.prepared import PreparedFolder
-from corpusio.sources.records import MAX_BATCH_ROWS, InputFile, Piece
+from corpusio.sources.records import MAX_BATCH_ROWS, InputFile, Piece, Section
 from pipelines.inputs import SliceRead, read
 from pipelines.ledger.rejoin import rejoined
 from transforms.documents import Documents
@@ -30,8 +30,8 @@ def read_documents(
     feed: Feed, piece: Piece, reads: list[SliceRead], keep: tuple[str, ...] = ()
 ) -> Generator[Documents, None, None]:
     """In batches of a useful size, however small the files are. `keep` names the fields to give with them."""
-    positions = [0] * len(piece.slices)
-    first = chars = 0
+    first, position = (piece.documents_before, piece.positions_before) if isinstance(piece, Section) else (0, 0)
+    positions, chars = [position] * len(piece.slices), 0
     indexed_hashes = lru_cache(maxsize=1)(_indexed_hashes)
     texts: list[str] = []
     ids: list[str | int | None] = []

@@ -1,9 +1,9 @@
-"""Measuring: a file per piece, with a row per document of what the rules need to know."""
+"""Measuring: a file per piece or section, with a row per document of what the rules need to know."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 from msgspec import Struct
@@ -17,8 +17,9 @@ from pipelines.engine.scratch import step_key
 from pipelines.engine.stage import Task
 from pipelines.inputs import SliceRead
 from pipelines.ledger.documents import read_documents
+from pipelines.ledger.kept_ids import with_kept_ids, write_ids
 from transforms.documents import Documents
-from transforms.examples import Shaping, document_units
+from transforms.examples import Shaping, document_units, is_slow
 from transforms.feeds import Feed
 from transforms.identity import validation_keys
 from transforms.rules.base import Rule
@@ -36,6 +37,7 @@ class Ledger:
     seed: int
     rules: tuple[Rule, ...] = ()  # those that add columns
     counted: float = 0  # the share of its texts whose units are counted, from the lowest validation key up
+    kept_ids: dict[str, str] = field(default_factory=dict)  # by task: a file of them, which this or an earlier one left
 
     @property
     def markers(self) -> int:
@@ -57,17 +59,31 @@ class Ledger:
         added = {name: kind for rule in self.rules for name, kind in rule.columns.items()}
         return row_type(*schema(In.LEDGER).names, **added, **({"original": HASH} if self.feed.own_validation else {}))
 
-    def measure(self, documents: Documents, counted: float, found: dict[str, set[int]]) -> np.ndarray:
+    @property
+    def keeps_ids(self) -> bool:
+        return bool(self.counted) and self.shaping.unit == "tokens" and is_slow(self.shaping.tokenizer)
+
+    def to_count(self, documents: Documents) -> list[int]:
+        if not self.counted:
+            return []
+        keys = validation_keys(documents.hashes, self.seed, self.feed.source.name)
+        return (keys / 2**64 <= self.counted).nonzero()[0].tolist()
+
+    def documents(self, task: Task[Piece], reads: list[SliceRead], keep: tuple[str, ...] = ()) -> Iterator[Documents]:
+        path = self.kept_ids.get(task.name)
+        batches = read_documents(self.feed, task.item, reads, keep)
+        return with_kept_ids(batches, path and storage.join(self.folder, path), self.shaping.tokenizer)
+
+    def measure(self, documents: Documents, counted: list[int], found: dict[str, set[int]]) -> np.ndarray:
         rows = np.zeros(len(documents.texts), self.dtype)
         rows["identity"], rows["hash"] = documents.identities, documents.hashes
         rows["slice"], rows["line"] = documents.slices, documents.lines
         if self.feed.own_validation:
             rows["original"] = documents.originals
         if counted:
-            wanted = validation_keys(documents.hashes, self.seed, self.feed.source.name) / 2**64 <= counted
             shaping = self.shaping.for_source(self.feed.source)
             shaping = replace(shaping, prefix=(), suffix=()) if self.markers else shaping
-            rows["units"][wanted] = document_units(list(compress(documents.texts, wanted.tolist())), shaping)
+            rows["units"][counted] = document_units(documents, counted, shaping)
         for rule in self.rules:
             for name, values in rule.measure(documents, found.setdefault(type(rule).__name__, set())).items():
                 rows[name] = values
@@ -78,11 +94,11 @@ class Ledger:
         """Whether any piece of it has been measured before."""
         return storage.is_folder(storage.join(self.folder, self.key))
 
-    def path(self, piece: int) -> str:
-        return f"{self.key}/{piece}.ledger"
+    def path(self, task: Task, kind: str = "ledger") -> str:
+        return f"{self.key}/{task.name}.{kind}"
 
-    def read(self, piece: int) -> Iterator[np.ndarray]:
-        for rows in map(np.copy, read_blocks(storage.join(self.folder, self.path(piece)), self.dtype)):
+    def read(self, task: Task) -> Iterator[np.ndarray]:
+        for rows in map(np.copy, read_blocks(storage.join(self.folder, self.path(task)), self.dtype)):
             rows["units"] += self.markers * (rows["units"] > 0)
             yield rows
 
@@ -93,17 +109,22 @@ class Measured(Struct):
     units: int = 0  # as the file has them
     with_units: int = 0  # documents
     found: dict[str, set[int]] = {}  # by rule
-    files: list[Written] = []
+    files: list[Written] = []  # the ledger's, and then any of kept ids
 
 
 def measure_piece(ledgers: list[Ledger], task: Task[Piece]) -> Measured:
     ledger, result, reads = ledgers[task.group], Measured(), list[SliceRead]()
-    with storage.create(ledger.folder, ledger.path(task.number)) as sink:
-        for documents in read_documents(ledger.feed, task.item, reads):
-            sink.write((rows := ledger.measure(documents, ledger.counted, result.found)).view(np.uint8))
+    with ExitStack() as stack:
+        kinds = ("ledger", "ids") if ledger.keeps_ids else ("ledger",)
+        sinks = [stack.enter_context(storage.create(ledger.folder, ledger.path(task, kind))) for kind in kinds]
+        for documents in ledger.documents(task, reads):
+            counted = ledger.to_count(documents)
+            sinks[0].write((rows := ledger.measure(documents, counted, result.found)).view(np.uint8))
+            if ledger.keeps_ids and (spec := ledger.shaping.tokenizer):
+                write_ids(sinks[1], documents, counted, spec)
             result.documents += len(rows)
             result.bytes += sum(len(text) if text.isascii() else len(text.encode()) for text in documents.texts)
             result.units += int(rows["units"].clip(0).sum())
             result.with_units += int(np.count_nonzero(rows["units"] > 0))
-    result.files = [sink.written]
+    result.files = [sink.written for sink in sinks]
     return result

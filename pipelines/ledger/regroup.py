@@ -57,8 +57,8 @@ def _place(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def _send(job: _Job, task: Task) -> tuple[None, Iterator[pa.RecordBatch]]:
-    """A ledger's task has no item."""
-    if task.item is None and job.judge:
+    """A ledger's task has a number for its item."""
+    if isinstance(task.item, int) and job.judge:
         sent: Iterable[np.ndarray] = map(job.how.send, job.judge.verdicts(task))
     else:
         assert job.how.send_indexed is not None

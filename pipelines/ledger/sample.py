@@ -12,6 +12,7 @@ from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Records, Stage, Task
 from pipelines.inputs import rough_size
 from pipelines.ledger.measure import Ledger, Measured, measure_piece
+from pipelines.sections import Splitter
 from transforms.identity import piece_order
 from transforms.rules.base import Rule, Totals
 
@@ -30,11 +31,11 @@ class Sample:
         self._order = [pieces[number] for number in piece_order(len(pieces), ledger.seed, ledger.feed.source.name)]
         self._wanted: int | None = 0
         self._least = 0  # pieces
-        self._by_ledger: dict[str, dict[int, Measured]] = {}
+        self._by_ledger: dict[str, dict[int, list[Measured]]] = {}
 
     @property
-    def measured(self) -> dict[int, Measured]:
-        """By piece."""
+    def measured(self) -> dict[int, list[Measured]]:
+        """By piece, with an entry for each of its sections."""
         return self._by_ledger.setdefault(self.ledger.key, {})
 
     @property
@@ -48,11 +49,12 @@ class Sample:
         return (sum(task.size for task in self.pieces) or 1) / (sum(task.size for task in self._order) or 1)
 
     def units(self, piece: int) -> int:
-        return self.measured[piece].units + self.ledger.markers * self.measured[piece].with_units
+        return sum(each.units + self.ledger.markers * each.with_units for each in self.measured[piece])
 
     def totals(self) -> Totals:
         numbers = [task.number for task in self.pieces]
-        documents, size = (sum(getattr(self.measured[n], name) for n in numbers) for name in ("documents", "bytes"))
+        measured = [each for number in numbers for each in self.measured[number]]
+        documents, size = sum(each.documents for each in measured), sum(each.bytes for each in measured)
         return Totals(documents, size, sum(map(self.units, numbers)), self.ledger.counted)
 
     def aim(self, budget: int | None, rules: list[Rule], count_all: bool) -> None:
@@ -97,13 +99,14 @@ class Sample:
         return math.ceil((len(totals) - 1) * (1.1 * self._wanted / totals[-1] if totals[-1] else 4))
 
 
-def measure(runner: Runner, samples: list[Sample], feeds: list[int]) -> None:
+def measure(runner: Runner, splitter: Splitter, samples: list[Sample], feeds: list[int]) -> None:
     """Measure what some feeds' samples need."""
-    while tasks := [task for feed in feeds for task in samples[feed].unmeasured()]:
+    while tasks := splitter.spread([task for feed in feeds for task in samples[feed].unmeasured()]):
         ledgers = [sample.ledger for sample in samples]
         records = Records(ledgers[0].folder, ledgers[0].folder, [ledger.key for ledger in ledgers])
         results = runner.map(Stage("Measuring", measure_piece, Measured, ledgers, tasks, records=records))
         for task, result in zip(tasks, results, strict=True):
-            samples[task.group].measured[task.number] = result
+            samples[task.group].measured.setdefault(task.number, []).append(result)
+            ledgers[task.group].kept_ids.update((task.name, file.path) for file in result.files[1:])
         if runner.reused:
             logging.getLogger("tokenloom").info(f"Reusing the ledgers of {runner.reused:,} of {len(tasks):,} pieces.")

@@ -12,17 +12,19 @@ from corpusio.folders.chain import Phase
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.row_files import read_blocks
 from corpusio.settings import PrepareSettings
+from corpusio.sources.records import Section
 from corpusio.storage import Written
 from pipelines.engine.records import intact
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import step_key
 from pipelines.engine.stage import Stage, Task
 from pipelines.inputs import Input, first_slices
-from pipelines.ledger.measure import Ledger
+from pipelines.ledger.measure import Ledger, Measured
 from pipelines.ledger.regroup import mark, regroup
 from pipelines.ledger.sample import Sample, measure
 from pipelines.ledger.texts import read_texts
 from pipelines.ledger.verdicts import Judge
+from pipelines.sections import Splitter
 from transforms.examples import Shaping
 from transforms.feeds import Feed
 from transforms.rules import rules_of
@@ -59,12 +61,13 @@ class JobLedgers:
     def __init__(
         self,
         runner: Runner,
+        splitter: Splitter,
         settings: PrepareSettings,
         samples: list[Sample],
         chain: list[Phase],
         kept: PreparedFolder | None,
     ) -> None:
-        self._runner, self.settings, self.samples = runner, settings, samples
+        self._runner, self.splitter, self.settings, self.samples = runner, splitter, settings, samples
         self.feeds, self._folder = [sample.ledger.feed for sample in samples], samples[0].ledger.folder
         self.kept = kept if kept and VALIDATION in kept.manifest.splits else None  # kept training counts as a phase
         phases = [*chain, Phase(kept, None)] if kept and not self.kept else chain
@@ -96,12 +99,16 @@ class JobLedgers:
 
     def tasks(self, feeds: list[int]) -> list[Task]:
         """One for each file of their ledgers."""
-        measure(self._runner, self.samples, feeds)
+        measure(self._runner, self.splitter, self.samples, feeds)
+        tasks = self.splitter.spread([task for feed in feeds for task in self.samples[feed].pieces])
+        firsts = (task.item.documents_before if isinstance(task.item, Section) else 0 for task in tasks)
         return [
-            Task(feed, task.number, self.samples[feed].measured[task.number].files[0].size, None)
-            for feed in feeds
-            for task in self.samples[feed].pieces
+            Task(task.group, task.number, self._measured(task).files[0].size, first, task.section)
+            for task, first in zip(tasks, firsts, strict=True)
         ]
+
+    def _measured(self, task: Task) -> Measured:
+        return self.samples[task.group].measured[task.number][task.section or 0]
 
     def kept_validation(self) -> np.ndarray | None:
         if self.kept is None:
@@ -109,7 +116,7 @@ class JobLedgers:
         return np.unique(np.concatenate([np.empty(0, HASH), *map(self.kept.hashes, self.kept.manifest.shards)]))
 
     def totals(self, feeds: list[int]) -> dict[int, Totals]:
-        measure(self._runner, self.samples, feeds)
+        measure(self._runner, self.splitter, self.samples, feeds)
         return {feed: self.samples[feed].totals() for feed in feeds}
 
     def widen(self, feeds: Iterable[int]) -> bool:
@@ -149,11 +156,11 @@ class JobLedgers:
         return mark(self._runner, how, self.judge, *self._senders(how), pieces)
 
     def found(self, rule: Rule, feeds: list[int]) -> set[int]:
-        measured = (self.samples[task.group].measured[task.number] for task in self.tasks(feeds))
+        measured = map(self._measured, self.tasks(feeds))
         return {number for each in measured for number in each.found.get(type(rule).__name__, ())}
 
     def texts(self, label: str, places: np.ndarray, most: int | None = None) -> list[str]:
-        return read_texts(self._runner, label, self.samples, places, most)
+        return read_texts(self._runner, self.splitter, label, self.samples, places, most)
 
     def share(self, rows: np.ndarray) -> str:
         data = rows.view(np.uint8).data
@@ -170,6 +177,7 @@ def open_ledgers(
     inputs: list[Input],
     shaping: Shaping,
     folder: str,
+    scratch: str,
     chain: list[Phase],
     kept: PreparedFolder | None,
 ) -> JobLedgers:
@@ -180,7 +188,8 @@ def open_ledgers(
         key = step_key("feed", each.key, [found and found[1].files for found in holders])  # their indexes are read too
         ledger = Ledger(folder, feed, key, firsts, shaping, settings.seed)
         samples.append(Sample(ledger, each.tasks(number), settings.sample == "full"))
-    return JobLedgers(runner, settings, samples, chain, kept)
+    splitter = Splitter(runner, inputs, scratch, (number for number, feed in enumerate(feeds) if feed.own_validation))
+    return JobLedgers(runner, splitter, settings, samples, chain, kept)
 
 
 def settle_rules(ledgers: JobLedgers) -> None:

@@ -4,11 +4,12 @@ from contextlib import closing
 
 import numpy as np
 
-from corpusio.sources.records import Piece
+from corpusio.sources.records import Piece, Section
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
 from pipelines.ledger.documents import read_documents
 from pipelines.ledger.sample import Sample
+from pipelines.sections import Splitter
 from transforms.feeds import Feed
 from transforms.hashing import grouped
 
@@ -24,10 +25,18 @@ def _read(job: tuple[list[Feed], int | None], task: Task[tuple[Piece, np.ndarray
     return texts
 
 
-def read_texts(runner: Runner, label: str, samples: list[Sample], places: np.ndarray, most: int | None) -> list[str]:
+def read_texts(
+    runner: Runner, splitter: Splitter, label: str, samples: list[Sample], places: np.ndarray, most: int | None
+) -> list[str]:
     pieces = {sample.ledger.first_slices[task.number]: task for sample in samples for task in sample.pieces}
-    wanted = {piece: np.unique(places["document"][own]) for piece, own in grouped(places["piece"])}
-    tasks = [pieces[piece]._replace(item=(pieces[piece].item, numbers)) for piece, numbers in wanted.items()]  # type: ignore[arg-type]
+    tasks, owners = list[Task](), []
+    for piece, own in grouped(places["piece"]):
+        numbers, sections = np.unique(places["document"][own]), splitter.spread([pieces[piece]])
+        starts = [each.item.documents_before for each in sections if isinstance(each.item, Section)]
+        for at, members in grouped(np.searchsorted(starts or [0], numbers, "right") - 1):
+            tasks.append(sections[at]._replace(item=(sections[at].item, numbers[members])))  # type: ignore[arg-type]
+            owners.append(piece)
     job = [sample.ledger.feed for sample in samples], most
-    found = dict(zip(wanted, runner.map(Stage(label, _read, dict[int, str], job, tasks, light=True)), strict=True))
-    return [found[piece][document] for piece, document in places[["piece", "document"]].tolist()]
+    results = runner.map(Stage(label, _read, dict[int, str], job, tasks, light=True))
+    found = {(piece, n): text for piece, texts in zip(owners, results, strict=True) for n, text in texts.items()}
+    return [found[place] for place in places[["piece", "document"]].tolist()]

@@ -9,7 +9,6 @@ from corpusio.errors import InputError
 from corpusio.sources.records import Piece
 from pipelines.engine.stage import Task
 from pipelines.inputs import SliceRead
-from pipelines.ledger.documents import read_documents
 from pipelines.ledger.measure import Ledger
 from transforms.documents import Documents
 from transforms.rules.base import Rule
@@ -31,10 +30,10 @@ class Judge:
             rule.judge(verdicts)
         return verdicts
 
-    def verdicts(self, task: Task) -> Iterator[Verdicts]:
-        """Of a measured piece, without reading it."""
-        first = 0
-        for rows in self.ledgers[task.group].read(task.number):
+    def verdicts(self, task: Task[int]) -> Iterator[Verdicts]:
+        """Of a ledger's file, without reading the input. The item is how many of the piece's documents come first."""
+        first = task.item
+        for rows in self.ledgers[task.group].read(task):
             yield self._judge(task, first, rows)
             first += len(rows)
 
@@ -43,13 +42,13 @@ class Judge:
     ) -> Iterator[tuple[Documents, Verdicts]]:
         """A piece that no rule had to see beforehand is measured as it is read, so that it is read only once."""
         ledger = self.ledgers[task.group]
-        stored = ledger.read(task.number) if task.number in self.measured[task.group] else None
+        stored = ledger.read(task) if task.number in self.measured[task.group] else None
         ahead = np.empty(0, ledger.dtype)
-        for documents in read_documents(ledger.feed, task.item, reads, keep):
+        for documents in ledger.documents(task, reads, keep):
             count = len(documents.texts)
             while stored and len(ahead) < count and (more := next(stored, None)) is not None:
                 ahead = np.concatenate([ahead, more])
-            rows, ahead = ahead[:count] if stored else ledger.measure(documents, 0, {}), ahead[count:]
+            rows, ahead = ahead[:count] if stored else ledger.measure(documents, [], {}), ahead[count:]
             if stored and not np.array_equal(rows["hash"], documents.hashes):
                 raise _changed(ledger, task)
             yield documents, self._judge(task, documents.first, rows)

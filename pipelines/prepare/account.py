@@ -51,7 +51,7 @@ def source_records(plan: Plan, inputs: list[Input], encoded: Encoded) -> list[So
 def field_types(plan: Plan, encoded: Encoded) -> list[tuple[str, Types]]:
     """Each piece's source, and the types of its kept fields."""
     feeds = zip(plan.feeds, encoded.accounts, strict=True)
-    return [(feed.source.name, each.types) for feed, accounts in feeds for each in accounts.values()]
+    return [(feed.source.name, types) for feed, own in feeds for each in own.values() for types in each.types]
 
 
 def add_splits(manifest: Manifest, plan: Plan, ledgers: JobLedgers, encoded: Encoded) -> None:

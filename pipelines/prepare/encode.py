@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import msgspec
@@ -16,7 +16,7 @@ from corpusio.columns import to_batch
 from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
-from pipelines.inputs import SliceRead, by_input, rough_size
+from pipelines.inputs import SliceRead, joined_reads, rough_size
 from pipelines.ledger.sample import Sample
 from pipelines.ledger.settle import JobLedgers
 from pipelines.ledger.verdicts import Judge
@@ -27,7 +27,7 @@ from pipelines.shards.spools import Spool, StreamRows, spool_in_order
 from tokenizer.spellings import Spellings, warn_of_spellings
 from transforms.count import offsets
 from transforms.documents import Documents
-from transforms.examples import Examples, Shaping, make_examples
+from transforms.examples import Examples, Shaping, examples_of
 from transforms.identity import shuffle_keys
 from transforms.rules.verdicts import Verdicts
 
@@ -41,7 +41,7 @@ class Account(Struct):
     verdicts: dict[str, int] = {}
     too_short: dict[str, int] = {}  # by split
     units_cut: dict[str, int] = {}
-    types: Types = {}  # of the kept fields
+    types: list[Types] = []  # of the kept fields, by section
     spellings: Spellings = msgspec.field(default_factory=Spellings)
 
 
@@ -89,12 +89,12 @@ def _epochs(verdicts: Verdicts, split: str, shaping: Shaping) -> Iterator[tuple[
 
 
 def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[StreamRows]]:
-    plan, account = job.plan, Account([], Counter(), Counter(), Counter())
+    plan, account = job.plan, Account([], Counter(), Counter(), Counter(), [{}])
     shaping = plan.shaping.for_source(plan.feeds[task.group].source)
 
     def batches(documents: Documents, verdicts: Verdicts, split: str) -> Iterator[StreamRows]:
         for epochs, chosen, caps in _epochs(verdicts, split, shaping):
-            examples = make_examples([documents.texts[n] for n in chosen.tolist()], shaping, caps)
+            examples = examples_of(documents, chosen.tolist(), shaping, caps)
             columns = _columns(documents, rows := chosen[examples.document], examples, shaping)
             columns["slice"] = documents.slices[rows] + verdicts.piece
             if "fields" in plan.spool_schema.names:
@@ -111,7 +111,7 @@ def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[
 
     def all_batches() -> Iterator[StreamRows]:
         for documents, verdicts in job.judge.documents(task, account.reads, plan.settings.keep_fields):
-            note_types(account.types, documents, task.item)
+            note_types(account.types[0], documents, task.item)
             account.spellings.look(documents.texts, shaping.tokenizer)
             for verdict, count in verdicts.counts().items():
                 account.verdicts[verdict] += count
@@ -119,6 +119,19 @@ def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[
                 yield from batches(documents, verdicts, split)
 
     return account, all_batches()
+
+
+def _joined(sections: list[tuple[Task[Piece], Account]]) -> Account:
+    accounts = [account for _, account in sections]
+    if len(accounts) == 1:
+        return accounts[0]
+    total = Account(joined_reads([each.reads for each in accounts], sections[0][0].item))
+    for each in accounts:
+        for name in ("verdicts", "too_short", "units_cut"):
+            setattr(total, name, dict(Counter(getattr(total, name)) + Counter(getattr(each, name))))
+        total.types += each.types
+        total.spellings.add(each.spellings)
+    return total
 
 
 def _stream_sizes(plan: Plan, samples: list[Sample]) -> np.ndarray:
@@ -129,8 +142,8 @@ def _stream_sizes(plan: Plan, samples: list[Sample]) -> np.ndarray:
         text = documents = 0.0
         for task in sample.pieces:
             known = sample.measured.get(task.number)
-            text += (size := known.bytes if known else rough_size(task.item.slices))
-            documents += known.documents if known else size / 1000
+            text += (size := sum(each.bytes for each in known) if known else rough_size(task.item.slices))
+            documents += sum(each.documents for each in known) if known else size / 1000
         examples = documents + (text / 3 / shaping.max_length if shaping.max_length else 0)
         units = sample.totals().units if feed.train and "train" in plan.splits else text / BYTES_PER_UNIT[shaping.unit]
         for split, budget in (("train", feed.train), ("validation", feed.validation)):
@@ -151,7 +164,7 @@ def encode(runner: Runner, plan: Plan, ledgers: JobLedgers, scratch: str) -> Enc
     folder = storage.join(
         scratch, ledgers.key("examples", range(len(plan.feeds)), shaping, order, settings.keep_fields)
     )
-    tasks = [task for sample in ledgers.samples for task in sample.pieces]
+    tasks = ledgers.splitter.spread([task for sample in ledgers.samples for task in sample.pieces])
     stage = Stage("Encoding", _encode_piece, Account, job, tasks)
     if settings.no_shuffle:
         accounts, spools = spool_in_order(runner, stage, folder)
@@ -159,7 +172,9 @@ def encode(runner: Runner, plan: Plan, ledgers: JobLedgers, scratch: str) -> Enc
         accounts, spools = spool_shuffled(
             runner, stage, folder, _stream_sizes(plan, ledgers.samples), plan.spool_schema
         )
-    by_feed = by_input(len(plan.feeds), tasks, accounts)
-    for feed, own in zip(plan.feeds, by_feed, strict=True):
-        warn_of_spellings(feed.source.name, (each.spellings for each in own.values()))
+    by_feed: list[dict[int, Account]] = [{} for _ in plan.feeds]
+    for (feed_number, number), own in groupby(zip(tasks, accounts, strict=True), lambda pair: pair[0][:2]):
+        by_feed[feed_number][number] = _joined(list(own))
+    for feed, pieces in zip(plan.feeds, by_feed, strict=True):
+        warn_of_spellings(feed.source.name, (each.spellings for each in pieces.values()))
     return Encoded(folder, spools, by_feed)

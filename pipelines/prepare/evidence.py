@@ -1,8 +1,9 @@
 """Recording what each document matched that was left out for resembling something."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby, islice
 
 import msgspec
 import numpy as np
@@ -94,6 +95,11 @@ def _survey(judge: Judge, task: Task) -> tuple[int, list[_Found]]:
     return counts.total(), firsts
 
 
+def _firsts(found: Iterable[_Found]) -> list[_Found]:
+    ordered = sorted(found, key=lambda each: (each.reason, each.document))
+    return [each for _, own in groupby(ordered, lambda each: each.reason) for each in islice(own, _PAIRS_EACH)]
+
+
 def _pairs(ledgers: JobLedgers, places: _Places, by_piece: list[list[_Found]]) -> list[Pair]:
     """From different pieces where that can be, since neighbours are often alike."""
     ranked: dict[str, list[tuple[int, _Found]]] = {}
@@ -120,13 +126,15 @@ def find_evidence(runner: Runner, ledgers: JobLedgers, sources: list[SourceRecor
     tasks, places = ledgers.tasks(list(range(len(ledgers.feeds)))), _Places(origins, sources)
     results = runner.map(Stage("Finding evidence", _survey, tuple[int, list[_Found]], ledgers.judge, tasks, light=True))
     groups: dict[int, list[Task]] = {}
-    before = 0
-    for task, (count, _) in zip(tasks, results, strict=True):
-        if count:
-            groups.setdefault(before // _REMOVALS_EACH, []).append(task)
+    before, by_piece = 0, []
+    for _, sections in groupby(zip(tasks, results, strict=True), lambda pair: pair[0][:2]):  # these must not show
+        own, surveys = zip(*sections, strict=True)
+        by_piece.append(_firsts(found for _, firsts in surveys for found in firsts))
+        if count := sum(count for count, _ in surveys):
+            groups.setdefault(before // _REMOVALS_EACH, []).extend(own)
             before += count
     files = [Task(0, number, sum(task.size for task in own), own) for number, own in enumerate(groups.values())]
-    pairs = _pairs(ledgers, places, [firsts for _, firsts in results])
+    pairs = _pairs(ledgers, places, by_piece)
     return Evidence(output, (ledgers.judge, places, output), files, pairs)
 
 
@@ -139,6 +147,7 @@ def _write(job: tuple[Judge, _Places, str], task: Task[list[Task]]) -> Written:
     return sink.written
 
 
-def write_evidence(runner: Runner, evidence: Evidence) -> list[Written]:
-    files = runner.map(Stage("Recording evidence", _write, Written, evidence.job, evidence.files, light=True))
-    return [*files, storage.write(evidence.output, PAIRS, to_json(evidence.pairs))] if files else []
+def write_evidence(runner: Runner, evidence: Evidence) -> Callable[[], list[Written]]:
+    """Gives a function that waits for the files."""
+    wait = runner.later(Stage("Recording evidence", _write, Written, evidence.job, evidence.files, light=True))
+    return lambda: [*wait(), storage.write(evidence.output, PAIRS, to_json(evidence.pairs))] if evidence.files else []

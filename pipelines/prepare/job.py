@@ -6,6 +6,7 @@ from corpusio.settings import PrepareSettings
 from pipelines.execution import Execution
 from pipelines.ledger.settle import open_ledgers, settle_rules
 from pipelines.prepare import account
+from pipelines.prepare.beam_jobs import mention_pipelines
 from pipelines.prepare.checks import check_not_empty, check_space
 from pipelines.prepare.encode import encode
 from pipelines.prepare.evidence import find_evidence, write_evidence
@@ -21,10 +22,11 @@ def prepare(settings: PrepareSettings, execution: Execution) -> tuple[Manifest, 
             return run.finished, counts_of(run.finished, len(run.finished.shards))
         runner, plan = run.runner, run.plan
         check_space(run)
+        mention_pipelines(run)
 
         # Measure, and give verdicts.
         ledgers = open_ledgers(
-            runner, plan.settings, plan.feeds, run.inputs, plan.shaping, run.cache, run.chain, run.kept
+            runner, plan.settings, plan.feeds, run.inputs, plan.shaping, run.cache, run.scratch, run.chain, run.kept
         )
         settle_rules(ledgers)
 
@@ -39,9 +41,10 @@ def prepare(settings: PrepareSettings, execution: Execution) -> tuple[Manifest, 
         tasks = plan_shards(runner, writing, spools, plan.units_per_shard, plan.describe_stream)
         evidence = find_evidence(runner, ledgers, sources, writing)
         claim(run, tasks, evidence.paths)
+        evidence_files = write_evidence(runner, evidence)
         shards, reused = write_shards(runner, writing, tasks, run.records_of(encoded.folder))
 
         # Account for every document, and only then call the folder finished.
-        manifest = make_manifest(run, writing, sources, shards, write_evidence(runner, evidence))
+        manifest = make_manifest(run, writing, sources, shards, evidence_files())
         account.add_splits(manifest, plan, ledgers, encoded)
         return manifest, publish(run, manifest, reused)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from corpusio.errors import TokenloomError
+from pipelines.engine import scratch
 from pipelines.engine.cluster.stage_files import post
 from pipelines.engine.stage import Stage
 from tests.cluster.helpers import files_in, listening, put_rows
@@ -61,7 +62,7 @@ def test_local_paths_are_refused_unless_the_workers_are_here(cli, rows, remote, 
         (["count", stored, "--temp_location", here], here),
     ]:
         message = refusal(cli(*arguments, *remote))
-        assert message.startswith(f"Error: {path}") and "cannot reach it" in message
+        assert message.startswith(f"Error: {path}") and "cannot reach it" in message and "--shared-disk" in message
     assert "Add --work-dir or --temp_location" in refusal(cli("count", stored, *remote))
     assert (list(files_in(gcs)), here.exists()) == (["rows.jsonl"], False)
 
@@ -130,6 +131,15 @@ def test_a_worker_with_other_libraries_refuses_to_work(tmp_path):
     with pytest.raises(TokenloomError, match=r"The workers have isal .* and this machine has 0\.1") as raised:
         posted.open()
     assert str(posted.error()) == str(raised.value)
+
+
+def test_a_worker_with_other_code_refuses_to_work(tmp_path, monkeypatch):
+    posted, sources = post(Stage("Adding", max, int, 1), str(tmp_path)), scratch.source_files()
+    (edited := tmp_path / "edited.py").write_bytes(sources[0].read_bytes() + b"# one more line\n")
+    monkeypatch.setattr(scratch, "source_files", lambda: [edited, *sources[1:]])
+    monkeypatch.setattr("pipelines.engine.cluster.stage_files.code_hash", scratch.code_hash.__wrapped__)
+    with pytest.raises(TokenloomError, match="has other code than this machine's"):
+        posted.open()
 
 
 def test_a_stage_that_was_changed_in_scratch_is_not_unpickled(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from corpusio.sources.records import Piece, Slice
-from pipelines.ledger import measure, verdicts
+from pipelines.ledger import sample, verdicts
 from tests.helpers import manifest_of, write_jsonl
 from transforms import examples
 
@@ -55,7 +55,7 @@ def work(monkeypatch):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *given: (seen.update({label: amount(*given)}), real(*given))[1])
 
-    spy(measure, "read_documents", "measured", lambda *_: 1)
-    spy(verdicts, "read_documents", "encoded", lambda *_: 1)
+    spy(sample, "measure_piece", "measured", lambda *_: 1)
+    spy(verdicts.Judge, "documents", "encoded", lambda *_: 1)
     spy(examples, "_encode", "tokenized", lambda texts, _: len(texts))
     return seen

@@ -71,8 +71,7 @@ def interrupted(job, tmp_path, monkeypatch):
 def test_a_rerun_redoes_only_what_is_missing_or_damaged(job, interrupted, monkeypatch):
     (interrupted / "llmc/web_train_000001.bin").write_bytes(b"damaged meanwhile")
     untouched = (interrupted / "llmc/web_train_000000.bin").stat().st_ino
-    monkeypatch.setattr(measure, "read_documents", lambda *_: pytest.fail("measured again"))
-    monkeypatch.setattr("pipelines.ledger.verdicts.read_documents", lambda *_: pytest.fail("encoded again"))
+    monkeypatch.setattr(measure, "read_documents", lambda *_: pytest.fail("measured or encoded again"))
 
     counts = job()
     assert (counts.shards.total, counts.shards.reused) == (4, 2)
