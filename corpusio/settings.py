@@ -177,8 +177,8 @@ class TrainTokenizerSettings(Reading, frozen=True, kw_only=True):
         tuple[str, ...], option("Replace the special tokens. Each is TOKEN or ROLE=TOKEN, as eos=<end>.", kind="names")
     ] = ()
     sample_size: Annotated[
-        int | None,
-        option("Train on at most this much text. Default: 100MB, or 10MB for unigram.", kind="size", least=1),
+        int | Literal["all"] | None,
+        option("Train on at most this much text, or all. Default: 100MB, or 10MB for unigram.", kind="size", least=1),
     ] = None
     seed: Annotated[int, option("Decides the sample.")] = 42
     unit: Annotated[

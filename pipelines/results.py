@@ -131,3 +131,5 @@ class TrainedTokenizer(Struct, frozen=True, kw_only=True):
     sources: dict[str, SourceSample]
     rows: Rows
     rejected_rows: list[RejectedRow]
+    distinct_words: int | None = None  # in BPE's sample. None where words were not counted
+    dropped_words: int = 0  # the rarest of those, left out to bound memory

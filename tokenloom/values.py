@@ -40,6 +40,8 @@ def _one(option: Option, value: Any, base: str | None) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if option.kind in ("quantity", "size") and isinstance(value, str | int | float):
+        if (word := str(value).strip().lower()) in option.choices:
+            return word
         return _amount(str(value), option.kind)
     if not isinstance(value, str):
         return value
@@ -110,5 +112,6 @@ def convert(option: Option, value: Any, place: str, base: str | None = None) -> 
         return result
     except ValueError as error:
         problem = re.sub(r"`| \| null|, got.*", "", str(error))
-        problem = f"choose from {', '.join(option.choices)}" if option.choices else problem
+        if choices := ", ".join(option.choices):
+            problem = f"{problem}, or {choices}" if option.kind == "size" else f"choose from {choices}"
         raise UsageError(f"{place} cannot be {value!r}: {problem[0].lower()}{problem[1:]}.") from None
