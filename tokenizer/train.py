@@ -1,21 +1,23 @@
-"""Training a byte-level BPE or a Unigram tokenizer on a stream of texts."""
+"""Training a byte-level BPE or a Unigram tokenizer on a stream of texts, or BPE on their words' counts."""
 
 import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Literal
 
 from corpusio.errors import InputError, TokenloomError, UsageError
 from tokenizer.hub import push_to_hub
 from tokenizer.load import config_file
+from tokenizer.merges import Words, learn
 from tokenizer.roles import assign_roles
+from tokenizer.words import WordCounter, parts_of
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-__all__ = ["SPECIAL_TOKENS", "VOCAB_SIZE", "push_to_hub", "resolve", "shortened", "train"]
+__all__ = ["SPECIAL_TOKENS", "VOCAB_SIZE", "push_to_hub", "resolve", "shortened", "train", "train_on_counts"]
 
 log = logging.getLogger("tokenloom")
 
@@ -26,9 +28,7 @@ SPECIAL_TOKENS = {
 }
 
 _LARGEST_VOCAB = 1 << 24  # the trainers allocate for the size asked, and abort the process if they cannot
-_PIECE = 1 << 14  # characters handed to a trainer at once
-_LONGEST_WORD = 256  # both trainers take time quadratic in a word's length
-_LONG_RUN = re.compile(rf"(?<![^ ])[^ ]{{{_LONGEST_WORD},}}| (?<!  ) {{{_LONGEST_WORD},}}")
+_BATCH = 64  # texts counted at once
 _LONGEST_UNIGRAM_RUN = 1 << 14  # Unigram's trainer takes minutes and gigabytes for one megabyte that never repeats
 _ENDLESS_RUN = re.compile(rf"(?<!\S)(\S{{{_LONGEST_UNIGRAM_RUN}}})(\S+)")
 _UNREACHABLE = -1000.0  # a log-probability that any other way to spell a text beats
@@ -78,10 +78,30 @@ def train(
     so its scores and the order of its rarest pieces vary between runs.
     """
     size, tokens, roles = resolve(model, vocab_size, dropout, special_tokens)
-    if model == "bpe":
-        tokenizer = _train_bpe(texts, size, tokens, prefix_space, dropout)
-    else:
+    if model == "unigram":
         tokenizer = _train_unigram(texts, size, tokens, prefix_space, roles)
+    else:
+        counter, stream = WordCounter(prefix_space), iter(texts)
+        while batch := list(islice(stream, _BATCH)):
+            counter.add(batch)
+        tokenizer = _train_bpe(counter.take().items, size, tokens, prefix_space, dropout)
+    return _files(tokenizer, model, size, tokens, roles)
+
+
+def train_on_counts(
+    words: Words,
+    *,
+    vocab_size: int | None = None,
+    dropout: float | None = None,
+    prefix_space: bool = True,
+    special_tokens: tuple[str, ...] | None = None,
+) -> dict[str, bytes]:
+    """What `train` gives for BPE, from what a `WordCounter` with the same `prefix_space` made of the texts."""
+    size, tokens, roles = resolve("bpe", vocab_size, dropout, special_tokens)
+    return _files(_train_bpe(words, size, tokens, prefix_space, dropout), "bpe", size, tokens, roles)
+
+
+def _files(tokenizer: "Tokenizer", model: str, size: int, tokens: list[str], roles: dict[str, str]) -> dict[str, bytes]:
     if tokenizer.get_vocab_size() < size:
         log.warning(
             "The vocabulary has %d entries, fewer than the %d asked for. Train on more text, or lower --vocab-size.",
@@ -98,12 +118,12 @@ def train(
     return {"tokenizer.json": tokenizer.to_str(pretty=True).encode(), "tokenizer_config.json": config_file(settings)}
 
 
-def _train_bpe(
-    texts: Iterable[str], size: int, tokens: list[str], prefix_space: bool, dropout: float | None
-) -> "Tokenizer":
-    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+def _train_bpe(words: Words, size: int, tokens: list[str], prefix_space: bool, dropout: float | None) -> "Tokenizer":
+    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
-    tokenizer = Tokenizer(models.BPE(dropout=dropout or None))
+    if not any(words()):
+        raise _no_text()
+    tokenizer = Tokenizer(models.BPE(*learn(words, size, tokens), dropout=dropout or None))
     # ByteLevel's own prefix space would give "a" and " a" the same ids, so that one of them could not be decoded.
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     if prefix_space:
@@ -112,11 +132,7 @@ def _train_bpe(
     else:
         tokenizer.normalizer = normalizers.NFC()
         tokenizer.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(
-        vocab_size=size, special_tokens=tokens, initial_alphabet=alphabet, show_progress=False
-    )
-    _fit(tokenizer, trainer, texts, size)
+    tokenizer.add_special_tokens(tokens)
     return tokenizer
 
 
@@ -173,6 +189,10 @@ def shortened(texts: Iterable[str]) -> Iterator[str]:
         )
 
 
+def _no_text() -> InputError:
+    return InputError("There is no text to train on. Check the input and --text-field.")
+
+
 def _too_small(size: int) -> UsageError:
     return UsageError(
         f"--vocab-size {size}: too small for the special tokens and every character of the text. "
@@ -181,14 +201,14 @@ def _too_small(size: int) -> UsageError:
 
 
 def _fit(tokenizer: "Tokenizer", trainer: Any, texts: Iterable[str], size: int) -> None:
-    pieces = (piece for text in texts for piece in _pieces(text))
-    if (first := next(pieces, None)) is None:
-        raise InputError("There is no text to train on. Check the input and --text-field.")
+    parts = (part for text in texts for part in parts_of(text))
+    if (first := next(parts, None)) is None:
+        raise _no_text()
     failures: list[BaseException] = []
 
     def stream() -> Iterator[str]:
         try:
-            yield from chain([first], pieces)
+            yield from chain([first], parts)
         except (Exception, KeyboardInterrupt) as error:  # kept, to reach the caller as itself
             failures.append(error)
 
@@ -200,22 +220,3 @@ def _fit(tokenizer: "Tokenizer", trainer: Any, texts: Iterable[str], size: int) 
         failures.append(TokenloomError(f"Training failed ({error}). Check the text, or try the other --model."))
     if failures:
         raise failures[0]
-
-
-def _pieces(text: str) -> Iterator[str]:
-    """The text in parts of bounded size, with no word much longer than `_LONGEST_WORD`."""
-    start = 0
-    for run in _LONG_RUN.finditer(text):
-        for cut in range(run.start() + _LONGEST_WORD, run.end(), _LONGEST_WORD):
-            yield from _at_spaces(text[start:cut])
-            start = cut
-    yield from _at_spaces(text[start:])
-
-
-def _at_spaces(text: str) -> Iterator[str]:
-    start = 0
-    while (cut := text.find(" ", start + _PIECE)) >= 0:
-        yield text[start:cut]
-        start = cut
-    if text:
-        yield text[start:]

@@ -1,1 +1,1 @@
-"""The train-tokenizer job: Beam draws a sample, and the driver streams it to the trainer."""
+"""The train-tokenizer job: Beam draws a sample and counts its words, and the driver fits a vocabulary."""

@@ -1,4 +1,4 @@
-"""What workers do: cut a piece's documents into excerpts, then measure them or keep the chosen ones.
+"""Cutting a piece's documents into excerpts, and measuring them.
 
 An excerpt has two seeded levels. One follows from its position, and the sample takes the lowest. The other follows
 from its text, and the lowest are held out, so that all copies of a text fall on one side. Levels are spaced
@@ -6,16 +6,13 @@ geometrically: a histogram of a few thousand entries then resolves a share of th
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from msgspec import Struct
 
-from corpusio import storage
 from corpusio.settings import TrainTokenizerSettings
 from corpusio.sources.records import Piece
 from pipelines.engine.stage import Task
@@ -27,7 +24,7 @@ from transforms.segment import Segmenter
 
 _LENGTH = 1024  # characters, so that even one long book is sampled from end to end
 _LEVELS_PER_DOUBLING = 128
-_LONE_SPACE = re.compile(r"(?<=\S) (?=\S)")
+_LONE_SPACE = re.compile(r" (?<=\S )(?=\S)")
 
 Histogram = dict[int, int]  # bytes by level
 
@@ -35,88 +32,110 @@ Histogram = dict[int, int]  # bytes by level
 class Excerpt(NamedTuple):
     text: str
     continues: bool  # whether it follows another in its document
-    level: int = 0
+    level: int = 0  # by position
 
 
 @dataclass(frozen=True)
-class Sampling:
-    settings: TrainTokenizerSettings
-    scratch: str
-    levels: tuple[tuple[int, int], ...] = ()  # by source, once measured: the highest to hold out, and to sample
+class Excerpts:
+    """Those of a batch of documents, by column."""
+
+    documents: list[str]
+    texts: list[str]
+    continues: np.ndarray
+    sizes: np.ndarray  # in bytes
+    by_position: np.ndarray
+    by_text: np.ndarray
+
+    def rows(self, wanted: np.ndarray) -> Iterator[tuple[str, bool, int]]:
+        """The fields of an Excerpt, for each that is wanted."""
+        texts = map(self.texts.__getitem__, np.flatnonzero(wanted).tolist())
+        return zip(texts, self.continues[wanted].tolist(), self.by_position[wanted].tolist(), strict=True)
 
 
-class PieceSizes(Struct):
-    by_position: Histogram
-    by_text: Histogram
-    units: int  # in the recipe's unit, unless that is bytes or tokens
-    reads: list[SliceRead]
+class Sizes(Struct):
+    """Of some pieces of a source."""
+
+    by_position: Histogram = {}
+    by_text: Histogram = {}
+    units: int = 0  # in the recipe's unit, unless that is bytes or tokens
+    reads: dict[int, list[SliceRead]] = {}  # by piece
 
 
-def cut(text: str) -> Iterator[Excerpt]:
+def cut(text: str) -> list[str]:
     """Excerpts that join back to the text. Each ends before a lone space, if one is near."""
-    start = 0
+    excerpts, start = [], 0
     while len(text) - start > 2 * _LENGTH:
         space = _LONE_SPACE.search(text, start + _LENGTH, start + 2 * _LENGTH)
         end = space.start() if space else start + _LENGTH
-        yield Excerpt(text[start:end], start > 0)
+        excerpts.append(text[start:end])
         start = end
-    if text:
-        yield Excerpt(text[start:], start > 0)
+    return [*excerpts, text[start:]] if text else []
 
 
-def _levels(keys: np.ndarray) -> list[int]:
-    return (np.log2(keys.astype(np.float64) + 1) * _LEVELS_PER_DOUBLING).astype(np.int64).tolist()
+def as_given(settings: TrainTokenizerSettings, text: str, continues: bool) -> str:
+    """The tokenizer's prefix space stands in for the one at which an excerpt was cut from its document."""
+    return text.removeprefix(" ") if continues and not settings.no_prefix_space else text
 
 
-def _ranked(
-    job: Sampling, task: Task[Piece], reads: list[SliceRead]
-) -> Iterator[tuple[list[str], list[tuple[Excerpt, int, int]]]]:
-    """Each batch's texts, and their excerpts with the levels by position and by text."""
-    source, seed = job.settings.sources[task.group], job.settings.seed
-    passed = 0
+def _levels(keys: np.ndarray) -> np.ndarray:
+    return (np.log2(keys.astype(np.float64) + 1) * _LEVELS_PER_DOUBLING).astype(np.int64)
+
+
+def histogram(levels: np.ndarray, sizes: np.ndarray) -> Histogram:
+    distinct, places = np.unique(levels, return_inverse=True)
+    return dict(zip(distinct.tolist(), np.bincount(places, sizes).astype(np.int64).tolist(), strict=True))
+
+
+def add_to(total: Histogram, more: Histogram) -> None:
+    for level, size in more.items():
+        total[level] = total.get(level, 0) + size
+
+
+def excerpts_in(settings: TrainTokenizerSettings, task: Task[Piece], reads: list[SliceRead]) -> Iterator[Excerpts]:
+    source, passed = settings.sources[task.group], 0
     for _, batch in read(source, task.item, reads):
         # Once cut into excerpts, an endless run could no longer be told from ordinary unspaced text.
-        texts = list(shortened(batch.texts)) if job.settings.model == "unigram" else batch.texts
-        excerpts = [excerpt for text in texts for excerpt in cut(text)]
-        by_position = mixed(passed + np.arange(len(excerpts)), salt(seed, "sample", source.name, task.number))
-        by_text = mixed(hash_numbers(hash_texts([each.text for each in excerpts])), salt(seed, "held out"))
-        passed += len(excerpts)
-        yield texts, list(zip(excerpts, _levels(by_position), _levels(by_text), strict=True))
+        documents = list(filter(None, shortened(batch.texts) if settings.model == "unigram" else batch.texts))
+        by_document = list(map(cut, documents))
+        texts = [text for own in by_document for text in own]
+        counts = np.fromiter(map(len, by_document), np.int64, len(documents))
+        within = np.arange(len(texts)) - np.repeat(counts.cumsum() - counts, counts)
+        if source.where:  # a document that is left out is never cut, so places must count documents to stay put
+            places = np.arange(len(documents))
+            places += np.searchsorted(batch.gaps, places, "right")
+            positions = passed + np.repeat(places, counts) + (within << 40)
+            passed += len(documents) + len(batch.gaps)
+        else:
+            positions = passed + np.arange(len(texts))
+            passed += len(texts)
+        yield Excerpts(
+            documents,
+            texts,
+            continues=within > 0,
+            sizes=np.fromiter(map(len, map(str.encode, texts)), np.int64, len(texts)),
+            by_position=_levels(mixed(positions, salt(settings.seed, "sample", source.name, task.number))),
+            by_text=_levels(mixed(hash_numbers(hash_texts(texts)), salt(settings.seed, "held out"))),
+        )
 
 
-def measure(job: Sampling, task: Task[Piece]) -> PieceSizes:
-    result, unit = PieceSizes(Counter(), Counter(), 0, []), job.settings.unit
-    for texts, excerpts in _ranked(job, task, result.reads):
-        for excerpt, by_position, by_text in excerpts:
-            size = len(excerpt.text.encode())
-            result.by_position[by_position] += size
-            result.by_text[by_text] += size
-        if unit == "documents":
-            result.units += len(texts) - texts.count("")
-        elif unit in ("chars", "words"):
-            result.units += int(getattr(count_text(texts, Segmenter()), unit).sum())
-    return result
+def measure(settings: TrainTokenizerSettings, task: Task[Piece]) -> dict[int, Sizes]:
+    """By the source's number."""
+    result = Sizes(reads={task.number: []})
+    for excerpts in excerpts_in(settings, task, result.reads[task.number]):
+        add_to(result.by_position, histogram(excerpts.by_position, excerpts.sizes))
+        add_to(result.by_text, histogram(excerpts.by_text, excerpts.sizes))
+        if settings.unit == "documents":
+            result.units += len(excerpts.documents)
+        elif settings.unit in ("chars", "words"):
+            result.units += int(getattr(count_text(excerpts.documents, Segmenter()), settings.unit).sum())
+    return {task.group: result}
 
 
-def keep(job: Sampling, task: Task[Piece]) -> Histogram:
-    """Write the piece's held-out excerpts, and its candidates for the sample. Gives the sizes of those."""
-    kept, encoder = Counter[int](), msgspec.json.Encoder()
-    held_out_to, sample_to = job.levels[task.group]
-    held_out: dict[str, Excerpt] = {}
-    with storage.create(job.scratch, f"sample-{task.key}.jsonl") as sink:
-        for _, excerpts in _ranked(job, task, []):
-            chosen = []
-            for excerpt, by_position, by_text in excerpts:
-                if by_text <= held_out_to:
-                    held_out.setdefault(excerpt.text, excerpt)
-                elif by_position <= sample_to:
-                    chosen.append((excerpt.text, excerpt.continues, by_position))
-                    kept[by_position] += len(excerpt.text.encode())
-            sink.write(encoder.encode_lines(chosen))
-    storage.write(job.scratch, f"held-out-{task.key}.jsonl", encoder.encode_lines(held_out.values()))
-    return kept
-
-
-def read_kept(job: Sampling, task: Task[Piece], kind: str) -> Iterator[Excerpt]:
-    with storage.open(storage.join(job.scratch, f"{kind}-{task.key}.jsonl")) as lines:
-        yield from map(msgspec.json.Decoder(Excerpt).decode, lines)
+def add_sizes(_: TrainTokenizerSettings, totals: dict[int, Sizes], more: dict[int, Sizes]) -> dict[int, Sizes]:
+    for source, sizes in more.items():
+        total = totals.setdefault(source, Sizes())
+        add_to(total.by_position, sizes.by_position)
+        add_to(total.by_text, sizes.by_text)
+        total.units += sizes.units
+        total.reads |= sizes.reads
+    return totals

@@ -7,12 +7,38 @@ from collections.abc import Callable, Iterable, Iterator
 from pipelines.engine.progress import progress
 
 Files = dict[str, bytes]
+_Events = queue.SimpleQueue[Files | BaseException | None]  # None: all text is in
 
 
-def fit(train: Callable[[Iterator[str]], Files], texts: Iterable[str], size: int) -> Files:
-    """`train(texts)` on its own thread: the library heeds neither Ctrl-C nor a failed read until it has finished."""
-    events: queue.SimpleQueue[Files | BaseException | None] = queue.SimpleQueue()  # None: all text is in
-    abandoned = threading.Event()
+def _start(train: Callable[[], Files], events: _Events) -> None:
+    """On its own thread: the libraries heed neither Ctrl-C nor a failed read until they have finished."""
+
+    def work() -> None:
+        try:
+            events.put(train())
+        except BaseException as error:  # a panic in Rust is no Exception
+            events.put(error)
+
+    threading.Thread(target=work, daemon=True).start()
+
+
+def _outcome(events: _Events, event: Files | BaseException | None = None) -> Files:
+    while event is None:
+        with progress("Learning the vocabulary", None):
+            event = events.get()
+    if isinstance(event, BaseException):
+        raise event
+    return event
+
+
+def fit(train: Callable[[], Files]) -> Files:
+    _start(train, events := _Events())
+    return _outcome(events)
+
+
+def fit_on_texts(train: Callable[[Iterator[str]], Files], texts: Iterable[str], size: int) -> Files:
+    """`train(texts)`, which hold `size` bytes."""
+    events, abandoned = _Events(), threading.Event()
 
     def feed(advance: Callable[[int], None]) -> Iterator[str]:
         try:
@@ -26,21 +52,10 @@ def fit(train: Callable[[Iterator[str]], Files], texts: Iterable[str], size: int
             raise
         events.put(None)
 
-    def work(advance: Callable[[int], None]) -> None:
-        try:
-            events.put(train(feed(advance)))
-        except BaseException as error:  # a panic in Rust is no Exception
-            events.put(error)
-
     try:
         with progress("Reading the sample", size) as advance:
-            threading.Thread(target=work, args=[advance], daemon=True).start()
+            _start(lambda: train(feed(advance)), events)
             event = events.get()
-        while event is None:
-            with progress("Learning the vocabulary", None):
-                event = events.get()
+        return _outcome(events, event)
     finally:
         abandoned.set()
-    if isinstance(event, BaseException):
-        raise event
-    return event

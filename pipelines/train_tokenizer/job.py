@@ -4,6 +4,7 @@ import json
 import logging
 from contextlib import ExitStack
 from functools import cache, partial
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,15 @@ from pipelines.execution import Execution
 from pipelines.inputs import Input, files_of, rough_size, urls_of, written_before
 from pipelines.results import HeldOut, SourceSample, TrainedTokenizer
 from pipelines.shards.output_folder import OutputFolder, check_apart
-from pipelines.train_tokenizer import saved
-from pipelines.train_tokenizer.excerpts import Excerpt, Sampling
-from pipelines.train_tokenizer.fit import Files, fit
-from pipelines.train_tokenizer.sample import Drawn, draw, excerpts_of, mix
+from pipelines.train_tokenizer import saved, words
+from pipelines.train_tokenizer.candidates import Sampling
+from pipelines.train_tokenizer.excerpts import Excerpt, as_given
+from pipelines.train_tokenizer.fit import Files, fit, fit_on_texts
+from pipelines.train_tokenizer.sample import Drawn, draw, mix, texts_of
 from tokenizer import hub
 from tokenizer.encode import Encoder, get_encoder
 from tokenizer.load import spec_from_bytes
-from tokenizer.train import resolve, train
+from tokenizer.train import resolve, train, train_on_counts
 from transforms.count import count_text
 from transforms.segment import Segmenter
 
@@ -40,6 +42,11 @@ def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution) -> T
         raise UsageError("There is nowhere to save the tokenizer. Add --output DIR.")
     vocab_size = resolve(settings.model, settings.vocab_size, settings.dropout, settings.special_tokens or None)[0]
     settings = replace(settings, vocab_size=vocab_size, sample_size=settings.sample_size or SAMPLE_SIZE[settings.model])
+    if settings.sample_size == "all" and settings.model == "unigram":
+        raise UsageError(
+            "--sample-size all: Unigram's trainer holds its whole sample on one machine. "
+            "Give a size, such as 100MB, or use --model bpe."
+        )
     mix(settings)  # to refuse an impossible one before reading
     if settings.push_to_hub is not None:
         hub.check_repo(settings.push_to_hub)
@@ -63,8 +70,9 @@ def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution) -> T
             record, files = found
         else:
             result, files = _train(settings, execution, inputs, output)
+            libraries = scratch.libraries() | {"ffbpe": version("ffbpe")}
             record = saved.TrainingRecord(
-                fingerprint=fingerprint, settings=decisive, libraries=scratch.libraries(), result=result
+                fingerprint=fingerprint, settings=decisive, libraries=libraries, result=result
             )
         if not in_output:
             saved.save(output, record, files)
@@ -78,30 +86,34 @@ def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution) -> T
 def _train(
     settings: TrainTokenizerSettings, execution: Execution, inputs: list[Input], output: str
 ) -> tuple[TrainedTokenizer, Files]:
-    assert settings.sample_size is not None
     job, listed = Sampling(settings, f"{scratch.scratch_root(execution, output)}-sample"), files_of(inputs)
-    trainer = partial(
-        train,
-        model=settings.model,
-        vocab_size=settings.vocab_size,
-        dropout=settings.dropout,
-        prefix_space=not settings.no_prefix_space,
-        special_tokens=settings.special_tokens or None,
-    )
+    options: dict[str, Any] = {
+        "vocab_size": settings.vocab_size,
+        "dropout": settings.dropout,
+        "prefix_space": not settings.no_prefix_space,
+        "special_tokens": settings.special_tokens or None,
+    }
+    # A stated size bounds memory itself, and must keep giving the vocabulary that it always gave.
+    most_weight = words.MOST_WEIGHT if settings.sample_size == "all" else None
     try:
         with Runner(execution, rough_size(listed), urls_of(listed, job.scratch), job.scratch) as runner:
-            drawn = draw(job, inputs, settings.sample_size, runner)
+            job, drawn = draw(job, inputs, runner)
+            counted = words.count_words(job, drawn, runner, most_weight) if settings.model == "bpe" else None
         size = sum(each.planned for each in drawn)
         log.info(f"Training {settings.model} on a sample of {size:,} bytes.")
-        files = fit(trainer, (_as_given(settings, excerpt) for excerpt in excerpts_of(job, drawn)), size)
+        if counted is None:
+            files = fit_on_texts(partial(train, model="unigram", **options), texts_of(job, drawn), size)
+        else:
+            if counted.dropped:
+                log.info(
+                    f"To bound memory, the {counted.dropped:,} rarest of {counted.distinct:,} distinct words are "
+                    f"dropped. They make up {counted.dropped_share:.2%} of the words in the text."
+                )
+            files = fit(partial(train_on_counts, counted.words, **options))
     finally:
         scratch.remove_scratch(job.scratch)
-    return _account(settings, output, drawn, files), files
-
-
-def _as_given(settings: TrainTokenizerSettings, excerpt: Excerpt) -> str:
-    """The tokenizer's prefix space stands in for the one at which an excerpt was cut from its document."""
-    return excerpt.text.removeprefix(" ") if excerpt.continues and not settings.no_prefix_space else excerpt.text
+    result = _account(settings, output, drawn, files)
+    return replace(result, distinct_words=counted.distinct, dropped_words=counted.dropped) if counted else result, files
 
 
 def _account(settings: TrainTokenizerSettings, output: str, drawn: list[Drawn], files: Files) -> TrainedTokenizer:
@@ -138,7 +150,7 @@ def _measure(
     if not excerpts:
         return None
     units = count_text([excerpt.text for excerpt in excerpts], Segmenter())
-    ids = np.concatenate(encoder.encode([_as_given(settings, excerpt) for excerpt in excerpts]))
+    ids = np.concatenate(encoder.encode([as_given(settings, each.text, each.continues) for each in excerpts]))
     size, words = int(units.bytes.sum()), int(units.words.sum())
     return HeldOut(
         bytes=size,

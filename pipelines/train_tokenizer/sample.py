@@ -2,8 +2,7 @@
 
 import logging
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from corpusio.errors import InputError
@@ -12,7 +11,9 @@ from corpusio.settings import PrepareSettings, TrainTokenizerSettings
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
 from pipelines.inputs import Input, source_record
-from pipelines.train_tokenizer.excerpts import Excerpt, Histogram, PieceSizes, Sampling, keep, measure, read_kept
+from pipelines.train_tokenizer import candidates
+from pipelines.train_tokenizer.candidates import Cutoff, Levels, Sampling, Sorted
+from pipelines.train_tokenizer.excerpts import Excerpt, Histogram, Sizes, add_sizes, add_to, measure
 from transforms.feeds import share_out, training_budgets
 from transforms.hashing import salt
 
@@ -22,6 +23,7 @@ _HELD_OUT_SHARE = 0.05
 _MOST_HELD_OUT = 1_000_000  # bytes, of each source
 _BYTES_PER_TOKEN = 4  # a guess, as the tokenizer does not exist yet
 _FEWEST_PIECES = 256
+_EVERYTHING = 1 << 62  # bytes
 _OVERSAMPLING = 16  # bytes read of a huge source, for each byte that the sample may take
 
 
@@ -30,12 +32,10 @@ class Drawn:
     """One source's part of the sample, in scratch."""
 
     record: SourceRecord
-    tasks: list[Task]
+    tasks: list[Task[Cutoff]]  # a piece's candidates each
     held_out: list[Excerpt]
-    last_level: int  # lower levels are taken whole,
-    last_bytes: int  # and so much of this one
-    planned: int
-    taken: int = 0
+    planned: int  # bytes
+    taken: int  # bytes, to which whoever reads the candidates adds theirs
 
 
 def mix(settings: TrainTokenizerSettings) -> list[float | None]:
@@ -47,58 +47,77 @@ def mix(settings: TrainTokenizerSettings) -> list[float | None]:
     return list(training_budgets(PrepareSettings(sources=sources, train_units=settings.train_units)))
 
 
-def draw(job: Sampling, inputs: list[Input], size: int, runner: Runner) -> list[Drawn]:
-    """Choose at most `size` bytes in two passes: the first measures, the second keeps."""
-    tasks = [_spread(number, each, size, job.settings.seed) for number, each in enumerate(inputs)]
+def draw(job: Sampling, inputs: list[Input], runner: Runner) -> tuple[Sampling, list[Drawn]]:
+    """Choose the sample in two passes: the first measures, the second sorts. Gives the job that can read it."""
+    settings = job.settings
+    size = settings.sample_size if isinstance(settings.sample_size, int) else _EVERYTHING
+    tasks = [_spread(number, each, size, settings.seed) for number, each in enumerate(inputs)]
     every_task = [task for own in tasks for task in own]
-    results = iter(runner.map(Stage("Measuring", measure, PieceSizes, job, every_task)))
-    measured = [[next(results) for _ in own] for own in tasks]
-    records = [
-        source_record([(each, {task.number: result.reads for task, result in zip(own, found, strict=True)})])
-        for each, own, found in zip(inputs, tasks, measured, strict=True)
-    ]
-    by_text = [_added(result.by_text for result in found) for found in measured]
-    held_out = [_held_out(histogram) for histogram in by_text]
-    totals = [sum(histogram.values()) for histogram in by_text]
+    folded = runner.map(Stage("Measuring", measure, dict[int, Sizes], settings, every_task, fold=add_sizes))
+    measured = [(folded[0] if folded else {}).get(number, Sizes()) for number in range(len(inputs))]
+    records = [source_record([(each, sizes.reads)]) for each, sizes in zip(inputs, measured, strict=True)]
+    held_out = [_held_out(sizes.by_text) for sizes in measured]
+    totals = [sum(sizes.by_text.values()) for sizes in measured]
     if not any(totals):
         raise InputError("There is no text to train on. Check the input and --text-field.")
     wanted = [
-        _wanted(job.settings, each, own, amount, total, sum(result.units for result in found))
-        for each, own, amount, total, found in zip(inputs, tasks, mix(job.settings), totals, measured, strict=True)
+        _wanted(settings, each, own, amount, total, sizes.units)
+        for each, own, amount, total, sizes in zip(inputs, tasks, mix(settings), totals, measured, strict=True)
     ]
-    budgets = _budgets(
-        job.settings, size, wanted, [n - spared for n, (_, spared) in zip(totals, held_out, strict=True)]
-    )
+    budgets = _budgets(settings, size, wanted, [n - spared for n, (_, spared) in zip(totals, held_out, strict=True)])
 
+    # The histograms by position hold the held-out text too, which may lie anywhere in them.
     levels = tuple(
-        (level, _reach(_added(result.by_position for result in found), budget + spared)[0])  # held out or not
-        for found, budget, (level, spared) in zip(measured, budgets, held_out, strict=True)
+        Levels(level, _reach(sizes.by_position, budget)[0] - 1, _reach(sizes.by_position, budget + spared)[0])
+        for sizes, budget, (level, spared) in zip(measured, budgets, held_out, strict=True)
     )
-    kept = iter(runner.map(Stage("Sampling", keep, Histogram, replace(job, levels=levels), every_task)))
-    drawn = []
-    for record, own, budget in zip(records, tasks, budgets, strict=True):
-        level, below = _reach(_added([next(kept) for _ in own]), budget)
-        distinct = {excerpt.text: excerpt for task in own for excerpt in read_kept(job, task, "held-out")}
-        drawn.append(Drawn(record, own, list(distinct.values()), level, budget - below, budget))
-    return drawn
+    in_use = {n for sizes, own in zip(measured, levels, strict=True) for n in sizes.by_text if n <= own.held_out}
+    job = replace(job, levels=levels, held_out_levels=tuple(sorted(in_use)))
+    label = "Counting words" if settings.model == "bpe" else "Sampling"
+    results = iter(runner.map(Stage(label, candidates.sort_piece, Sorted, job, every_task)))
+    drawn = [
+        _drawn(job, record, [(task, next(results)) for task in own], budget)
+        for record, own, budget in zip(records, tasks, budgets, strict=True)
+    ]
+    job = replace(job, barred=frozenset(excerpt.text for each in drawn for excerpt in each.held_out))
+    _share_last_levels(job, drawn, runner)
+    return job, drawn
 
 
-def excerpts_of(job: Sampling, drawn: list[Drawn]) -> Iterator[Excerpt]:
-    """The sample, from scratch. It adds up each source's `taken` as it goes."""
-    barred = {excerpt.text for each in drawn for excerpt in each.held_out}  # another source may hold a copy
+def _drawn(job: Sampling, record: SourceRecord, pieces: list[tuple[Task, Sorted]], budget: int) -> Drawn:
+    """Each of its tasks still has the whole source's room."""
+    sizes: Histogram = {}
+    for _, result in pieces:
+        add_to(sizes, result.sizes)
+    level, below = _reach(sizes, budget)
+    held_out = {
+        excerpt.text: excerpt
+        for task, result in pieces
+        if result.holds_out
+        for excerpt in candidates.read_excerpts(job, task, "held-out")
+    }
+    tasks = [Task(task.group, task.number, result.written, Cutoff(level, budget - below)) for task, result in pieces]
+    return Drawn(record, tasks, list(held_out.values()), budget, sum(result.counted for _, result in pieces))
+
+
+def _share_last_levels(job: Sampling, drawn: list[Drawn], runner: Runner) -> None:
+    """A source's room in its last level goes to its pieces in order."""
+    tasks = [Task(task.group, task.number, task.size, task.item.level) for each in drawn for task in each.tasks]
+    sizes = iter(runner.map(Stage("Ending the sample", candidates.size_at_level, int, job, tasks, light=True)))
     for each in drawn:
-        room = each.last_bytes
-        for excerpt in (excerpt for task in each.tasks for excerpt in read_kept(job, task, "sample")):
-            if excerpt.level > each.last_level or excerpt.text in barred:
-                continue
-            data = excerpt.text.encode()
-            if excerpt.level == each.last_level:
-                excerpt = excerpt._replace(text=data[:room].decode(errors="ignore"))  # whole characters only
-                room = max(0, room - len(data))
-                data = excerpt.text.encode()
-            each.taken += len(data)
-            if data:
-                yield excerpt
+        used = 0
+        for number, task in enumerate(each.tasks):
+            each.tasks[number] = task._replace(item=task.item._replace(room=max(0, task.item.room - used)))
+            used += next(sizes)
+
+
+def texts_of(job: Sampling, drawn: list[Drawn]) -> Iterator[str]:
+    """Unigram's sample, from scratch. It adds up each source's `taken` as it goes."""
+    for each in drawn:
+        for task in each.tasks:
+            for text, size in candidates.chosen(job, task):
+                each.taken += size
+                yield text
 
 
 def _spread(source: int, input: Input, size: int, seed: int) -> list[Task]:
@@ -110,13 +129,6 @@ def _spread(source: int, input: Input, size: int, seed: int) -> list[Task]:
     if wanted < count:
         log.info(f"{input.source.name}: sampling from {wanted:,} of its {count:,} pieces, spread evenly over it.")
     return [Task(source, number, input.pieces[number].size, input.pieces[number]) for number in numbers]
-
-
-def _added(histograms: Iterable[Histogram]) -> Histogram:
-    total: Counter[int] = Counter()
-    for histogram in histograms:
-        total.update(histogram)
-    return total
 
 
 def _reach(histogram: Histogram, size: float) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from tokenloom.printing import describe_rows, print_json, print_table, say, size
 
 @input_command(TRAIN_TOKENIZER)
 def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution, as_json: bool) -> None:
-    """Train a BPE or Unigram tokenizer on a seeded sample of INPUT."""
+    """Train a BPE or Unigram tokenizer on a seeded sample of INPUT, or BPE on all of it."""
     from pipelines.train_tokenizer.job import train_tokenizer
 
     result = train_tokenizer(settings, execution)
@@ -22,6 +22,8 @@ def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution, as_j
     if any(each.held_out is None for each in result.sources.values()):
         say("- marks a source too small to spare held-out text.")
     say(describe_rows(result.rows))
+    if result.distinct_words is not None:
+        say(f"Words: {result.distinct_words:,} distinct, {result.dropped_words:,} of them dropped as the rarest.")
     say(f"Tokenizer: {result.model} with {result.vocab_size:,} entries, on {result.engine}, in {result.output}")
     for label, place in (("Archive", result.archive), ("Hub", result.hub_url)):
         if place:
