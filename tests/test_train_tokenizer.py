@@ -3,6 +3,7 @@ import os
 import signal
 import threading
 import zipfile
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,9 +13,9 @@ from tokenizers import Tokenizer
 import tokenloom
 from corpusio.errors import InputError
 from corpusio.sources import pieces
-from pipelines.train_tokenizer import job, sample
+from pipelines.train_tokenizer import job, sample, word_counts
 from pipelines.train_tokenizer.excerpts import cut
-from pipelines.train_tokenizer.fit import fit
+from pipelines.train_tokenizer.fit import fit, fit_on_texts
 from tests.fixtures import EOS
 from tests.helpers import llmc_ids, manifest_of, reference, sentences, write_jsonl
 from tests.tokenizing.test_hub import hub  # noqa: F401 - a Hub that takes uploads
@@ -28,19 +29,20 @@ def data(tmp_path):
 
 @pytest.fixture
 def seen(monkeypatch):
-    """The texts that the last run gave the trainer, and those that it held out."""
-    texts = {}
-    train, measure = job.train, job._measure
+    """The texts whose words were counted, and those that were held out."""
+    texts = {"sample": [], "held_out": []}
+    measure = job._measure
 
-    def training(sample, **options):
-        texts.update(sample=list(sample), held_out=[])
-        return train(texts["sample"], **options)
+    class Watched(word_counts.WordCounter):
+        def add(self, batch):
+            texts["sample"] += batch
+            super().add(batch)
 
     def measuring(*arguments):
         texts["held_out"] += [excerpt.text for excerpt in arguments[-1]]
         return measure(*arguments)
 
-    monkeypatch.setattr(job, "train", training)
+    monkeypatch.setattr(word_counts, "WordCounter", Watched)
     monkeypatch.setattr(job, "_measure", measuring)
     return texts
 
@@ -63,6 +65,7 @@ def test_the_sample_is_capped_seeded_and_spread_over_one_long_document(seen, tmp
         result = tokenloom.train_tokenizer(tmp_path / "book.txt", tmp_path / f"{number}", sample_size="80kB", seed=seed)
         assert result.sample_bytes == 80_000
         samples.append(seen["sample"])
+        seen["sample"] = []
     assert samples[0] == samples[1] != samples[2]
     assert {text[2] for text in samples[0] if len(text) > 2} == set("0123456789")  # each tenth of the book
 
@@ -109,6 +112,56 @@ def test_a_scarce_source_shrinks_the_sample_and_keeps_the_mix(cli, data, tmp_pat
     assert "rare has no more text" in done.err
 
 
+def test_all_takes_every_text_that_is_not_held_out_and_writes_few_to_scratch(cli, data, seen, monkeypatch, tmp_path):
+    monkeypatch.setattr(pieces, "MIN_PIECE", 40_000)
+    monkeypatch.setattr(sample, "_FEWEST_PIECES", 1)
+    monkeypatch.setitem(job.SAMPLE_SIZE, "bpe", 100)
+    waiting, remove = [], job.scratch.remove_scratch
+
+    def removing(folder):
+        waiting.extend(line for file in Path(folder).glob("candidates-*") for line in file.read_text().splitlines())
+        remove(folder)
+
+    monkeypatch.setattr(job.scratch, "remove_scratch", removing)
+    result = cli("train-tokenizer", data, "--output", tmp_path / "tok", "--sample-size", "all", "--json").json
+    assert sorted(seen["sample"] + seen["held_out"]) == sorted(sentences(2000))
+    assert result["sample_bytes"] == len("".join(seen["sample"]))
+    assert result["sources"]["docs"]["held_out"]["bytes"] == len("".join(seen["held_out"])) > 0
+    assert 0 < len(waiting) < 200
+
+
+def test_all_keeps_a_recipes_weights_and_filter(seen, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [{"text": f"a{n:09}", "odd": n % 2} for n in range(1000)])
+    write_jsonl(tmp_path / "b.jsonl", [f"b{n:09}" for n in range(2000)])
+    sources = "[{path: a.jsonl, where: odd == 1}, {path: b.jsonl, weight: 2}]"
+    (tmp_path / "mix.yaml").write_text(f"sample_size: all\nsources: {sources}")
+    a, b = tokenloom.train_tokenizer(recipe=tmp_path / "mix.yaml", output=tmp_path / "tok").sources.values()
+    assert (a.sample_bytes + a.held_out.bytes, b.sample_bytes) == (5000, 2 * a.sample_bytes)
+    assert {text[-1] for text in seen["sample"] if text[0] == "a"} == set("13579")
+
+
+def test_a_stricter_filter_only_adds_to_the_sample_of_the_documents_that_stay(seen, tmp_path):
+    rows = [{"text": " ".join([f"{n % 10}-{n}-{k}" for k in range(n * 4)]), "score": n % 10} for n in range(120)]
+    data, samples = write_jsonl(tmp_path / "a.jsonl", rows), []
+    for least in (2, 4):
+        options = {"where": f"score >= {least}", "sample_size": "60kB", "vocab_size": 262}
+        tokenloom.train_tokenizer(data, tmp_path / f"{least}", **options)
+        samples.append({text[:20] for text in seen["sample"] if text[0] >= "4"})
+        seen["sample"] = []
+    held_out = {text.lstrip()[:20] for text in seen["held_out"]}
+    assert len(samples[0]) > 20
+    assert samples[0] - held_out < samples[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["--sample-size=all", "--model=unigram"], "Give a size"), (["--sample-size=most"], "1.5GB, or all")],
+)
+def test_a_sample_size_that_cannot_be_had_is_refused_before_reading(cli, tmp_path, flags, message):
+    done = cli("train-tokenizer", tmp_path / "absent.txt", "--output", tmp_path / "tok", *flags)
+    assert (done.code, message in done.err) == (2, True)
+
+
 @pytest.mark.parametrize("model", ["bpe", "unigram"])
 def test_one_short_text_trains_with_a_warning_and_none_fails(cli, tmp_path, model):
     for name, text, code, message in [("one", "hello world", 0, "fewer than"), ("none", "", 1, "no text")]:
@@ -142,8 +195,8 @@ def test_a_megabyte_without_a_space_trains_and_unigram_takes_only_its_start(cli,
 
 def test_excerpts_are_short_and_join_back():
     text = "word " * 1000 + "x" * 5000
-    assert "".join(excerpt.text for excerpt in cut(text)) == text
-    assert max(len(excerpt.text) for excerpt in cut(text)) <= 2048
+    assert "".join(cut(text)) == text
+    assert max(map(len, cut(text))) <= 2048
 
 
 def test_special_tokens_and_the_prefix_space_can_be_changed(cli, data, tmp_path):
@@ -196,7 +249,21 @@ def test_neither_a_failed_read_nor_ctrl_c_waits_for_the_trainer(expected):
             finished.set()
 
     with pytest.raises(expected):
-        fit(stubborn, texts(), 4)
+        fit_on_texts(stubborn, texts(), 4)
+    assert not finished.is_set()
+    released.set()
+
+
+def test_ctrl_c_does_not_wait_for_a_trainer_that_reads_no_text():
+    released, finished = threading.Event(), threading.Event()
+
+    def stubborn():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(60)
+        finished.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(stubborn)
     assert not finished.is_set()
     released.set()
 

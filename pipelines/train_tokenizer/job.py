@@ -20,11 +20,12 @@ from pipelines.execution import Execution
 from pipelines.inputs import Input, files_of, rough_size, urls_of, written_before
 from pipelines.results import HeldOut, SourceSample, TrainedTokenizer
 from pipelines.shards.output_folder import OutputFolder, check_apart
-from pipelines.train_tokenizer import saved, words
+from pipelines.train_tokenizer import saved
 from pipelines.train_tokenizer.candidates import Sampling
 from pipelines.train_tokenizer.excerpts import Excerpt, as_given
 from pipelines.train_tokenizer.fit import Files, fit, fit_on_texts
 from pipelines.train_tokenizer.sample import Drawn, draw, mix, texts_of
+from pipelines.train_tokenizer.words import count_words
 from tokenizer import hub
 from tokenizer.encode import Encoder, get_encoder
 from tokenizer.load import spec_from_bytes
@@ -93,22 +94,15 @@ def _train(
         "prefix_space": not settings.no_prefix_space,
         "special_tokens": settings.special_tokens or None,
     }
-    # A stated size bounds memory itself, and must keep giving the vocabulary that it always gave.
-    most_weight = words.MOST_WEIGHT if settings.sample_size == "all" else None
     try:
         with Runner(execution, rough_size(listed), urls_of(listed, job.scratch), job.scratch) as runner:
             job, drawn = draw(job, inputs, runner)
-            counted = words.count_words(job, drawn, runner, most_weight) if settings.model == "bpe" else None
+            counted = count_words(job, drawn, runner) if settings.model == "bpe" else None
         size = sum(each.planned for each in drawn)
         log.info(f"Training {settings.model} on a sample of {size:,} bytes.")
         if counted is None:
             files = fit_on_texts(partial(train, model="unigram", **options), texts_of(job, drawn), size)
         else:
-            if counted.dropped:
-                log.info(
-                    f"To bound memory, the {counted.dropped:,} rarest of {counted.distinct:,} distinct words are "
-                    f"dropped. They make up {counted.dropped_share:.2%} of the words in the text."
-                )
             files = fit(partial(train_on_counts, counted.words, **options))
     finally:
         scratch.remove_scratch(job.scratch)

@@ -56,7 +56,7 @@ def draw(job: Sampling, inputs: list[Input], runner: Runner) -> tuple[Sampling, 
     folded = runner.map(Stage("Measuring", measure, dict[int, Sizes], settings, every_task, fold=add_sizes))
     measured = [(folded[0] if folded else {}).get(number, Sizes()) for number in range(len(inputs))]
     records = [source_record([(each, sizes.reads)]) for each, sizes in zip(inputs, measured, strict=True)]
-    held_out = [_held_out(sizes.by_text) for sizes in measured]
+    held_out = [held_out_level(sizes.by_text) for sizes in measured]
     totals = [sum(sizes.by_text.values()) for sizes in measured]
     if not any(totals):
         raise InputError("There is no text to train on. Check the input and --text-field.")
@@ -141,7 +141,7 @@ def _reach(histogram: Histogram, size: float) -> tuple[int, int]:
     return level, below
 
 
-def _held_out(by_text: Histogram) -> tuple[int, int]:
+def held_out_level(by_text: Histogram) -> tuple[int, int]:
     """The highest level to hold out, and the bytes that this spares. They are never more than half."""
     total = sum(by_text.values())
     level, below = _reach(by_text, min(total * _HELD_OUT_SHARE, _MOST_HELD_OUT))

@@ -9,6 +9,7 @@ from msgspec import Struct
 from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import FORMAT_VERSION, to_json
+from corpusio.settings import MixSource
 from corpusio.storage import Written
 from pipelines.engine.records import intact
 from pipelines.results import TrainedTokenizer
@@ -17,7 +18,11 @@ from pipelines.train_tokenizer.fit import Files
 RECORD = "training.json"
 _FILES = ("tokenizer_config.json", "tokenizer.json")
 _OVERRIDING = ("special_tokens_map.json", "added_tokens.json")  # an earlier tokenizer's would apply to the new one
-_NEWER = ("where", "language_field", "chat_field", "chat_template", "chat", "allow_special", "epochs")
+_FIRST_SOURCE_KEYS = """
+name path dataset config split revision text_field text_template id_field language input_format encoding limit
+on_bad_row max_document_size documents separator strip_headings detokenize weight train_units validation_units
+validation_path validation_split max_epochs
+"""
 
 
 class TrainingRecord(Struct, kw_only=True):
@@ -31,8 +36,10 @@ class TrainingRecord(Struct, kw_only=True):
 
 def as_first_stored(settings: dict[str, Any]) -> dict[str, Any]:
     """Without the sources' newer keys where they are unused, so that an earlier release's fingerprint still fits."""
+    first, defaults = _FIRST_SOURCE_KEYS.split(), msgspec.json.decode(msgspec.json.encode(MixSource()))
     sources = [
-        {key: value for key, value in each.items() if value or key not in _NEWER} for each in settings["sources"]
+        {key: value for key, value in each.items() if key in first or value != defaults[key]}
+        for each in settings["sources"]
     ]
     return settings | {"sources": sources}
 

@@ -21,7 +21,7 @@ _WORD_WEIGHT = 8  # a word costs the trainer about as much memory as so many mor
 class CountsFile(Struct):
     file: Written
     words: int
-    occurrences: int
+    text: int  # the bytes of all their occurrences
     weight: int
 
 
@@ -52,11 +52,15 @@ def added_up(rows: pa.RecordBatch) -> pa.RecordBatch:
     return pa.record_batch([hashes, words.dictionary, counts], SCHEMA)
 
 
-def _weights(rows: pa.RecordBatch) -> np.ndarray:
-    """In proportion to the memory that the trainer needs for each word."""
+def _lengths(rows: pa.RecordBatch) -> np.ndarray:
     import pyarrow.compute as pc
 
-    return pc.binary_length(rows["word"]).to_numpy() + _WORD_WEIGHT
+    return pc.binary_length(rows["word"]).to_numpy()
+
+
+def _weights(rows: pa.RecordBatch) -> np.ndarray:
+    """In proportion to the memory that the trainer needs for each word."""
+    return _lengths(rows) + _WORD_WEIGHT
 
 
 def commonest(batches: Iterable[pa.RecordBatch], weight: int) -> pa.RecordBatch:
@@ -75,14 +79,14 @@ def commonest(batches: Iterable[pa.RecordBatch], weight: int) -> pa.RecordBatch:
 
 
 def write(folder: str, name: str, batches: Iterable[pa.RecordBatch]) -> CountsFile:
-    words = occurrences = weight = 0
+    words = text = weight = 0
     with storage.create(folder, name) as sink, pa.ipc.new_stream(sink, SCHEMA) as writer:
         for rows in batches:
             writer.write_batch(rows)
             words += len(rows)
-            occurrences += int(rows["count"].to_numpy().sum())
+            text += int(rows["count"].to_numpy() @ _lengths(rows))
             weight += int(_weights(rows).sum())
-    return CountsFile(sink.written, words, occurrences, weight)
+    return CountsFile(sink.written, words, text, weight)
 
 
 def read(*urls: str) -> Iterator[pa.RecordBatch]:

@@ -1,5 +1,6 @@
 """Adding up the sample's word counts on Beam, and dropping the rarest words until a trainer can hold the rest."""
 
+import logging
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,7 +20,11 @@ from pipelines.train_tokenizer.candidates import Cutoff, Sampling, chosen, count
 from pipelines.train_tokenizer.sample import Drawn
 from pipelines.train_tokenizer.word_counts import CountsFile
 
-MOST_WEIGHT = 16_000_000  # of the words that --sample-size all keeps. The trainer then needs under 1 GB
+log = logging.getLogger("tokenloom")
+
+_WEIGHT = 16_000_000  # of the words that --sample-size all keeps, which is about 0.8 GB in the trainer,
+_WEIGHT_PER_ENTRY = 500  # or more, for a large vocabulary
+_MUCH_DROPPED = 0.05  # of the text
 _FAN_IN = 16
 _BATCH = 1024  # excerpts counted at once
 
@@ -44,11 +49,6 @@ class Counted:
     def dropped(self) -> int:
         return self.distinct - sum(each.words for each in self.kept)
 
-    @property
-    def dropped_share(self) -> float:
-        """Of the words in the running text."""
-        return 1 - sum(each.occurrences for each in self.kept) / sum(each.occurrences for each in self.found)
-
 
 class _Sent(Struct):
     taken: int = 0  # bytes of candidates
@@ -59,7 +59,7 @@ class _Received(Struct):
     counts: CountsFile
 
 
-def count_words(job: Sampling, drawn: list[Drawn], runner: Runner, most_weight: int | None) -> Counted:
+def count_words(job: Sampling, drawn: list[Drawn], runner: Runner) -> Counted:
     """Also completes each source's `taken`."""
     tasks = [task for each in drawn for task in each.tasks]
     folder = storage.join(job.scratch, f"words-{uuid.uuid4().hex}")  # a killed run's exchange must not be resumed
@@ -75,7 +75,25 @@ def count_words(job: Sampling, drawn: list[Drawn], runner: Runner, most_weight: 
     for task, result in zip(tasks, sent, strict=True):
         drawn[task.group].taken += result.taken
     found = [each.counts for each in received]
-    return Counted(folder, found, found if most_weight is None else _drop_rarest(folder, found, runner, most_weight))
+    if job.settings.sample_size != "all":  # a size bounds memory itself, and its vocabulary must never change
+        return Counted(folder, found, found)
+    weight = max(_WEIGHT, _WEIGHT_PER_ENTRY * (job.settings.vocab_size or 0))
+    counted = Counted(folder, found, _drop_rarest(folder, found, runner, weight))
+    if counted.dropped:
+        _mention_dropped(counted)
+    return counted
+
+
+def _mention_dropped(counted: Counted) -> None:
+    share = 1 - sum(each.text for each in counted.kept) / sum(each.text for each in counted.found)
+    fact = (
+        f"To bound memory, the {counted.dropped:,} rarest of {counted.distinct:,} distinct words are dropped. "
+        f"They are {share:.2%} of the text."
+    )
+    if share < _MUCH_DROPPED:
+        log.info(fact)
+    else:
+        log.warning(f"{fact} Text without spaces loses most. To keep every word, give --sample-size a size.")
 
 
 def _place(rows: pa.RecordBatch) -> np.ndarray:
