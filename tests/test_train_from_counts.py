@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenloom
+from corpusio import storage
 from corpusio.settings import MixSource, TrainTokenizerSettings, stored
 from corpusio.sources import pieces
 from pipelines.engine import exchange, scratch
@@ -128,3 +129,10 @@ def test_counts_pass_32_bits_from_the_workers_to_the_trainer(crowded, learned_fr
     large = tokenloom.train_tokenizer(crowded, tmp_path / "large", sample_size="all", vocab_size=600)
     assert learned_from[1] == {word: count * (2**32 + 1) for word, count in learned_from[0].items()}
     assert large.sha256 == plain.sha256
+
+
+def test_scratch_may_be_in_a_bucket(crowded, gcs, tmp_path):
+    options = {"sample_size": "all", "vocab_size": 300, "limit": 100}
+    remote = tokenloom.train_tokenizer(crowded, tmp_path / "remote", work_dir=f"{gcs}/work", **options)
+    assert remote.sha256 == tokenloom.train_tokenizer(crowded, tmp_path / "local", **options).sha256
+    assert not storage.is_folder(f"{gcs}/work")

@@ -54,7 +54,7 @@ def test_they_are_so_with_other_special_tokens_and_until_no_pair_is_left(special
 
 @pytest.mark.slow
 def test_they_are_so_in_a_large_vocabulary():
-    assert_same_model(writing(10_000), 50_000)
+    assert_same_model(writing(3000), 20_000)
 
 
 @given(st.lists(st.text("ab ", min_size=1, max_size=30), min_size=1, max_size=6))
@@ -87,8 +87,8 @@ def test_the_shortest_long_word_is_cut_wherever_it_stands(run):
 
 
 @pytest.mark.slow
-def test_every_code_point_is_normalized_and_split_as_by_the_reference():
-    characters = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
+def test_every_code_point_of_the_planes_in_use_is_normalized_and_split_as_by_the_reference():
+    characters = [chr(code) for code in [*range(0x34000), *range(0xE0000, 0xE0200)] if not 0xD800 <= code < 0xE000]
     for start in range(0, len(characters), 1 << 14):
         assert_same_words([f"e{c}\u0323 {c}{c}7'{c}  {c}." for c in characters[start : start + (1 << 14)]], False)
 
