@@ -1,15 +1,12 @@
 """Counting the words of texts, exactly as the reference's trainer would find them for our byte-level BPE.
 
-A word here is what the splitter gives, such as " the" or "),". ffbpe counts, and the reference splits the few texts
-on which the two would differ.
+A word here is what the splitter gives, such as " the" or "),". ffbpe's splitter has the reference's Unicode tables,
+which gigatoken's has not. A slow test compares the two: run it when the pinned version of either library changes.
 """
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator
-from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -50,72 +47,40 @@ def _all_parts(texts: list[str]) -> list[str]:
     return parts + [part for number in np.flatnonzero(likely) for part in parts_of(texts[number])]
 
 
-class _Splitters:
-    """The two libraries' Unicode tables differ, so each character is tried on both when it is first met."""
-
-    def __init__(self) -> None:
-        from ffbpe import PreTokenizer
-        from tokenizers import normalizers, pre_tokenizers
-
-        self.fast = PreTokenizer([_BETWEEN])
-        self.normalize = normalizers.NFC().normalize_str
-        self._reference = pre_tokenizers.ByteLevel(add_prefix_space=False)
-        self._untried = np.arange(0x110000) > 127
-        self._disputed = np.zeros(0x110000, dtype=bool)
-
-    def by_reference(self, text: str) -> list[str]:
-        return [text[start:end] for _, (start, end) in self._reference.pre_tokenize_str(text)]
-
-    def disputed(self, texts: list[str]) -> set[str]:
-        """The texts with a character that the two class differently."""
-        codes = np.frombuffer("".join(texts).encode("utf-32-le"), "<u4")
-        places = np.flatnonzero(codes > 127)
-        codes = codes[places]
-        for code in np.unique(codes[self._untried[codes]]).tolist():
-            probe, counter = "a_a1_1!_!\t_\t".replace("_", chr(code)), self.fast.word_counter()
-            counter.add_text(probe)
-            self._disputed[code] = counter.words() != Counter(self.by_reference(probe))
-            self._untried[code] = False
-        ends = np.cumsum([len(text) for text in texts])
-        return {texts[number] for number in np.unique(np.searchsorted(ends, places[self._disputed[codes]], "right"))}
-
-
-_splitters = cache(_Splitters)
-
-
 class WordCounter:
     """Add texts about a megabyte at a time. Counts have 64 bits."""
 
     def __init__(self, prefix_space: bool) -> None:
+        from ffbpe import PreTokenizer
+        from tokenizers import normalizers
+
         self._prefix = " " if prefix_space else ""
-        self._fast: Any = _splitters().fast.word_counter()
-        self._slow: Counter[str] = Counter()
+        self._normalize = normalizers.NFC().normalize_str
+        self._joined = PreTokenizer([_BETWEEN]).word_counter()
+        self._apart = PreTokenizer([]).word_counter()  # for the texts that hold the separator themselves
 
     def __len__(self) -> int:
         """About how many distinct words it holds."""
-        return self._fast.len + len(self._slow)
+        return self._joined.len + self._apart.len
 
     def add(self, texts: list[str]) -> None:
-        splitters = _splitters()
-        # Text that is in NFC by Python's tables is so by the reference's, which are older.
-        parts = [
-            part if unicodedata.is_normalized("NFC", part) else splitters.normalize(part) for part in _all_parts(texts)
-        ]
-        disputed = splitters.disputed([part for part in parts if not part.isascii()])
-        agreed = []
-        for part in parts:
-            if _BETWEEN in part or (disputed and part in disputed):
-                self._slow.update(splitters.by_reference(self._prefix + part))
+        parts = []
+        for part in _all_parts(texts):
+            # Text that is in NFC by Python's tables is so by the reference's, which are older.
+            if not unicodedata.is_normalized("NFC", part):
+                part = self._normalize(part)
+            if _BETWEEN in part:
+                self._apart.add_text(self._prefix + part)
             else:
-                agreed.append(part)
-        if agreed:
-            self._fast.add_text(self._prefix + (_BETWEEN + self._prefix).join(agreed))
+                parts.append(part)
+        if parts:
+            self._joined.add_text(self._prefix + (_BETWEEN + self._prefix).join(parts))
 
     def take(self) -> dict[str, int]:
         """Each word's count. The counter starts afresh."""
-        counts: dict[str, int] = self._fast.words()
-        for word, count in self._slow.items():
+        counts = self._joined.words()
+        for word, count in self._apart.words().items():
             counts[word] = counts.get(word, 0) + count
-        self._fast.clear()
-        self._slow.clear()
+        self._joined.clear()
+        self._apart.clear()
         return counts

@@ -17,8 +17,4 @@ def test_a_cluster_trains_on_everything_as_one_machine_does(cli, job_server, mon
     call = ["train-tokenizer", data, "--output", output, "--sample-size=all", "--overwrite", "--json"]
     result = cli(*call, "--runner=PortableRunner", f"--job_endpoint={job_server}", "--environment_type=LOOPBACK").json
     assert {file.name for file in output.iterdir()} == {"tokenizer.json", "tokenizer_config.json", "training.json"}
-        "tokenizer.json",
-        "tokenizer_config.json",
-        "training.json",
-    ]
     assert result == cli(*call).json and result["dropped_words"]
