@@ -16,6 +16,8 @@ setup(
         "boto3>=1.34",
         "click>=8.2",
         "datasets>=5,<6",
+        # That it splits and merges as the reference does is tested for this version. Other machines have no wheel.
+        "ffbpe==0.1.10; (sys_platform == 'linux' and platform_machine == 'x86_64') or platform_machine == 'arm64'",
         "gigatoken==0.10.0",  # where its ids differ from the reference's is measured for this version
         "google-cloud-storage>=3",
         "huggingface-hub>=1.31",

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from corpusio.errors import UsageError
+from tokenizer.words import has_ffbpe
 
 log = logging.getLogger("tokenloom")
 
@@ -23,10 +24,17 @@ def learn(words: Words, size: int, special: list[str]) -> tuple[dict[str, int], 
     """The vocabulary, of at most `size` entries, and its merges, spelled as in a tokenizer.json."""
     from tokenizers.pre_tokenizers import ByteLevel
 
+    if not has_ffbpe():
+        remedy = "With Rust installed, `pip install ffbpe==0.1.10` builds it."
+        return _by_reference(words, size, special, "ffbpe is not installed", remedy)
     merges = _merges(words, size - len(special))
     learned = [left + right for left, right in merges]
     if clashes := sorted(set(special).intersection(learned)):
-        return _with_clash(words, size, special, clashes[0])
+        # That token then has the special one's id, and ids break ties. Only the reference does so.
+        problem = f"Special token {clashes[0]!r} is also a token that BPE learns from the text"
+        return _by_reference(
+            words, size, special, problem, "Write it like <|eos|>, so that the two do not share an id."
+        )
     return {token: index for index, token in enumerate([*special, *sorted(ByteLevel.alphabet()), *learned])}, merges
 
 
@@ -44,14 +52,14 @@ def _merges(words: Words, size: int) -> Merges:
     return [(left, right) for left, right, *_ in map(str.split, lines)]
 
 
-def _with_clash(words: Words, size: int, special: list[str], clash: str) -> tuple[dict[str, int], Merges]:
-    """A learned token that is also a special one has that one's id, and ids break ties. Only the reference does so."""
+def _by_reference(
+    words: Words, size: int, special: list[str], problem: str, remedy: str
+) -> tuple[dict[str, int], Merges]:
     from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-    problem = f"Special token {clash!r} is also a token that BPE learns from the text"
     if sum(len(word.encode()) * count for word, count in words()) >= _REFERENCE_COUNTS:
-        raise UsageError(f"{problem}. Write it like <|eos|>.")
-    log.warning(f"{problem}, so the two share an id, and training is slower. Write it like <|eos|> to keep them apart.")
+        raise UsageError(f"{problem}, and then a sample must be under 2 GB. {remedy}")
+    log.warning(f"{problem}, so training is slower. {remedy}")
     spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
 
     def texts() -> Iterator[str]:

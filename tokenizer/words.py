@@ -6,7 +6,11 @@ which gigatoken's has not. A slow test compares the two: run it when the pinned 
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -47,17 +51,51 @@ def _all_parts(texts: list[str]) -> list[str]:
     return parts + [part for number in np.flatnonzero(likely) for part in parts_of(texts[number])]
 
 
+def has_ffbpe() -> bool:
+    """It has no wheel for ARM Linux or Intel Macs. There the reference does its work, as slowly as it trains."""
+    return find_spec("ffbpe") is not None
+
+
+class _ReferenceCounter:
+    """What we use of ffbpe's counter."""
+
+    def __init__(self, separators: list[str]) -> None:
+        from tokenizers.pre_tokenizers import ByteLevel
+
+        self._separators, self._split = separators, ByteLevel(add_prefix_space=False).pre_tokenize_str
+        self._counts = Counter[str]()
+
+    @property
+    def len(self) -> int:
+        return len(self._counts)
+
+    def add_text(self, texts: str) -> None:
+        for text in texts.split(*self._separators) if self._separators else [texts]:
+            self._counts.update(text[start:stop] for _, (start, stop) in self._split(text))
+
+    def words(self) -> dict[str, int]:
+        return dict(self._counts)
+
+    def clear(self) -> None:
+        self._counts.clear()
+
+
+def _counter(separators: list[str]) -> Any:
+    return (
+        import_module("ffbpe").PreTokenizer(separators).word_counter() if has_ffbpe() else _ReferenceCounter(separators)
+    )
+
+
 class WordCounter:
     """Add texts about a megabyte at a time. Counts have 64 bits."""
 
     def __init__(self, prefix_space: bool) -> None:
-        from ffbpe import PreTokenizer
         from tokenizers import normalizers
 
         self._prefix = " " if prefix_space else ""
         self._normalize = normalizers.NFC().normalize_str
-        self._joined = PreTokenizer([_BETWEEN]).word_counter()
-        self._apart = PreTokenizer([]).word_counter()  # for the texts that hold the separator themselves
+        self._joined = _counter([_BETWEEN])
+        self._apart = _counter([])  # for the texts that hold the separator themselves
 
     def __len__(self) -> int:
         """About how many distinct words it holds."""

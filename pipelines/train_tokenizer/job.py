@@ -30,6 +30,7 @@ from tokenizer import hub
 from tokenizer.encode import Encoder, get_encoder
 from tokenizer.load import spec_from_bytes
 from tokenizer.train import resolve, train, train_on_counts
+from tokenizer.words import has_ffbpe
 from transforms.count import count_text
 from transforms.segment import Segmenter
 
@@ -71,7 +72,7 @@ def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution) -> T
             record, files = found
         else:
             result, files = _train(settings, execution, inputs, output)
-            libraries = scratch.libraries() | {"ffbpe": version("ffbpe")}
+            libraries = scratch.libraries() | ({"ffbpe": version("ffbpe")} if has_ffbpe() else {})
             record = saved.TrainingRecord(
                 fingerprint=fingerprint, settings=decisive, libraries=libraries, result=result
             )

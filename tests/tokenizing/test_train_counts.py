@@ -1,6 +1,7 @@
 """BPE from word counts, against the trainer of `tokenizers`."""
 
 import json
+import sys
 from collections import Counter
 
 import pytest
@@ -11,7 +12,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from corpusio.errors import UsageError
 from tests.tokenizing.scripts import ALPHABETS, ODD, writing
 from tokenizer.train import SPECIAL_TOKENS, train, train_on_counts
-from tokenizer.words import WordCounter, parts_of
+from tokenizer.words import WordCounter, has_ffbpe, parts_of
 
 BYTE_LEVEL = pre_tokenizers.ByteLevel(add_prefix_space=False)
 SPELLING = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -93,6 +94,13 @@ def test_every_code_point_of_the_planes_in_use_is_normalized_and_split_as_by_the
         assert_same_words([f"e{c}\u0323 {c}{c}7'{c}  {c}." for c in characters[start : start + (1 << 14)]], False)
 
 
+def test_a_machine_without_ffbpe_learns_the_same(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "ffbpe", None)
+    assert_same_model([*writing(60), "a\0b \0"], 700)
+    assert "ffbpe is not installed" in caplog.text
+
+
+@pytest.mark.skipif(not has_ffbpe(), reason="the reference counts in 32 bits")
 def test_counts_beyond_32_bits_keep_their_order():
     counts = {"ab": 2**31 - 1, "cd": 2**32 + 1, "ef": 2**53, "gh": 2**53 + 1, "ij": 2**31, "kl": 2}
     merges = json.loads(train_on_counts(counts.items)["tokenizer.json"])["model"]["merges"]
