@@ -5,9 +5,14 @@ from contextlib import contextmanager
 
 import msgspec
 
+from corpusio.redaction import redact_text
+
 
 class TokenloomError(Exception):
     """A job or a check failed."""
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__(*(redact_text(part) if isinstance(part, str) else part for part in parts))
 
 
 class UsageError(TokenloomError):
