@@ -1,23 +1,24 @@
-"""Servers on 127.0.0.1 as pytest fixtures: buckets, a web server and a Hub, each of which can be made to fail.
+"""Servers on 127.0.0.1 as pytest fixtures: a web server and a Hub, each of which can be made to fail.
 
-`gcs` and `s3` yield a fresh bucket's URL; `gcs_proxy` and `s3_proxy` are the servers in front of them.
-All set the environment, so subprocesses reach them too.
+They set the environment, so subprocesses reach them too. Buckets are in bucket_servers.py.
 """
 
 import gzip
 import hashlib
 import http.client
 import json
-import logging
 import re
 import sys
 import threading
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
+
+pytest_plugins = ["tests.bucket_servers"]
 
 
 @dataclass
@@ -157,48 +158,59 @@ class WebServer(Server):
         return reply
 
 
-class Proxy(Server):
-    """Stands before an emulator. With `page_size`, listings come in pages of that many."""
-
-    def __init__(self, port):
-        self.port = port
-        super().__init__()
+class FileServer(Server):
+    """Where the Hub sends a request for a large file. Its addresses are signed, and expire."""
 
     def reset(self):
         super().reset()
-        self.page_size = None
+        self.signed = {}
+
+    def sign(self, data):
+        self.signed[signature := uuid.uuid4().hex] = data
+        return f"{self.url}/{_oid(data)}?Signature={signature}"
 
     def respond(self, request):
-        target = request.target
-        if self.page_size and "list-type" in request.query and "max-keys" not in request.query:
-            target += f"&max-keys={self.page_size}"
-        upstream = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
-        try:
-            sent = {name: value for name, value in request.headers.items() if name.lower() != "expect"}
-            upstream.request(request.method, target, request.body, sent)
-            response = upstream.getresponse()
-            body = response.read()
-        finally:
-            upstream.close()
-        own = {"connection", "transfer-encoding", *([] if request.method == "HEAD" else ["content-length"])}
-        headers = {name.lower(): value for name, value in response.getheaders() if name.lower() not in own}
-        if "location" in headers:
-            headers["location"] = re.sub(r"^http://[^/]+", self.url, headers["location"])
-        if self.page_size and response.status == 200 and request.method == "GET" and request.path.endswith("/o"):
-            items, start = json.loads(body).get("items", []), int(request.query.get("pageToken", 0))
-            stop = start + self.page_size
-            return json_reply({"items": items[start:stop], **({"nextPageToken": str(stop)} if items[stop:] else {})})
-        return Reply(response.status, body, headers)
+        data = self.signed.get(request.query.get("Signature"))
+        return Reply(403) if data is None else file_reply(request, data, {})
 
 
 class Hub(Server):
     """As much of the Hugging Face Hub as `datasets` and `huggingface_hub` need to read a repository."""
+
+    def __init__(self):
+        super().__init__()
+        self.file_server = FileServer()
+
+    def __exit__(self, *_):
+        self.file_server.__exit__()
+        super().__exit__()
 
     def reset(self):
         super().reset()
         self.repos = {}  # by kind and name: the files of each commit, and the commit of each branch
         self.gated = {}  # by name: the token that opens it
         self.page_size = 1000
+        self.revoked = set()  # tokens
+        self.egress_spent = False
+        self.quotas = {"resolvers": 3000, "api": 500}  # of requests in a window
+        self.now, self.spent = 0, Counter()  # the clock moves only when a test moves it
+
+    def respond(self, request):
+        kind = "resolvers" if "/resolve/" in request.path else "api"
+        with self.lock:
+            self.spent[window := (kind, self.now // 300)] += 1
+            left = self.quotas[kind] - self.spent[window]
+        if left < 0:
+            reply = Reply(429)
+        elif request.headers.get("Authorization", "").removeprefix("Bearer ") in self.revoked:
+            reply = Reply(401, headers={"X-Error-Message": "Invalid credentials in Authorization header"})
+        elif self.egress_spent and kind == "resolvers":
+            said = "You've downloaded 9 TB over the last 30 days, compared to your account's egress allowance of 8 TB."
+            reply = Reply(402, headers={"X-Error-Code": "EgressLimitReached", "X-Error-Message": said})
+        else:
+            reply = self._serve(request)
+        reply.headers["RateLimit"] = f'"{kind}";r={max(left, 0)};t={300 - self.now % 300}'
+        return reply
 
     def commit(self, name, files, branch="main", kind="datasets"):
         """Add or replace files (text or bytes) or, given None, remove them. Returns the new commit."""
@@ -208,7 +220,7 @@ class Hub(Server):
         commits[sha] = {p: d.encode() if isinstance(d, str) else d for p, d in sorted(tree.items()) if d is not None}
         return sha
 
-    def respond(self, request):
+    def _serve(self, request):
         found = re.fullmatch(
             r"(?:/api)?(?:/(datasets|models))?/([^/]+/[^/]+)(?:/(revision|tree|paths-info|resolve)/([^/]+)/?(.*))?",
             urlsplit(request.target).path,
@@ -226,7 +238,11 @@ class Hub(Server):
                 return Reply(401, headers={"X-Error-Code": "GatedRepo"})
             if path not in files:
                 return absent
-            return file_reply(request, files[path], {"X-Repo-Commit": sha, "ETag": f'"{_oid(files[path])}"'})
+            data, etag = files[path], f'"{_oid(files[path])}"'
+            if path.endswith((".parquet", ".gz")):  # as its .gitattributes has them stored
+                linked = {"X-Repo-Commit": sha, "X-Linked-ETag": etag, "X-Linked-Size": len(data)}
+                return Reply(302, headers={"Location": self.file_server.sign(data), **linked})
+            return file_reply(request, data, {"X-Repo-Commit": sha, "ETag": etag})
         items = _tree(files)
         if action == "paths-info":
             return json_reply([items[p] for p in parse_qs(request.body.decode()).get("paths", []) if p in items])
@@ -254,54 +270,6 @@ def _tree(files):
         **{path: {"type": "directory", "path": path, "size": 0, "oid": _oid(b"")} for path in sorted(folders)},
         **{path: {"type": "file", "path": path, "size": len(data), "oid": _oid(data)} for path, data in files.items()},
     }
-
-
-def _make_bucket(proxy, method, target, body=b""):
-    reply = proxy.respond(Request(method, target, {"Content-Type": "application/json"} if body else {}, body))
-    assert reply.status == 200, reply
-
-
-@pytest.fixture(scope="session")
-def gcs_proxy():
-    from gcp_storage_emulator.server import create_server
-
-    logging.getLogger("gcp_storage_emulator").setLevel(logging.CRITICAL)
-    emulator = create_server("127.0.0.1", 0, in_memory=True)
-    emulator.start()
-    with Proxy(emulator._api._httpd.server_port) as proxy:
-        yield proxy
-    emulator.stop()
-
-
-@pytest.fixture(scope="session")
-def s3_proxy():
-    from moto.server import ThreadedMotoServer
-
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    emulator = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    emulator.start()
-    with Proxy(emulator.get_host_and_port()[1]) as proxy:
-        yield proxy
-    emulator.stop()
-
-
-@pytest.fixture
-def gcs(gcs_proxy, monkeypatch):
-    name = f"bucket-{uuid.uuid4().hex[:12]}"
-    gcs_proxy.reset()
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs_proxy.url)
-    _make_bucket(gcs_proxy, "POST", "/storage/v1/b", json.dumps({"name": name}).encode())
-    return f"gs://{name}"
-
-
-@pytest.fixture
-def s3(s3_proxy, monkeypatch):
-    name = f"bucket-{uuid.uuid4().hex[:12]}"
-    s3_proxy.reset()
-    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_proxy.url)
-    monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
-    _make_bucket(s3_proxy, "PUT", f"/{name}")
-    return f"s3://{name}"
 
 
 @pytest.fixture

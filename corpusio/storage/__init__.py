@@ -4,19 +4,23 @@ import importlib
 import io
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from itertools import groupby, islice
 from typing import Any, BinaryIO, cast
 
 import xxhash
 from msgspec import Struct
 
 from corpusio.errors import InputError, UsageError
+from corpusio.redaction import is_mistyped_url, redact
 from corpusio.storage import local
 from corpusio.storage.base import Entry, Store
 
 _STORES = {"": "local", "gs": "gcs", "s3": "s3", "http": "web", "https": "web", "hf": "hf"}
+_DELETING_THREADS = 8
 
 
 def scheme(url: str) -> str:
@@ -43,6 +47,11 @@ def absolute(location: str, base: str | None = None) -> str:
     location = os.path.expanduser(location.removeprefix("file://"))
     if not is_local(location):
         return location if is_web(location) else location.rstrip("/")
+    if is_mistyped_url(location) and not os.path.lexists(os.path.join(base or "", location.partition("/")[0])):
+        raise UsageError(
+            "A path looks like a mistyped URL. It is not repeated here, as it may hold a password. "
+            "Start a URL with https://, gs://, s3:// or hf://, and such a path with ./"
+        )
     if base and not is_local(base) and not os.path.isabs(location):
         return join(base, location.removeprefix("./").rstrip("/"))
     return os.path.abspath(os.path.join(base or "", location))
@@ -56,13 +65,6 @@ def is_within(url: str, folder: str) -> bool:
     if is_local(url) and is_local(folder):
         url, folder = os.path.realpath(url), os.path.realpath(folder)
     return join(url, "").startswith(join(folder, ""))
-
-
-def redact(url: str) -> str:
-    """The URL without the password or query in which web addresses carry credentials."""
-    if not is_web(url):
-        return url
-    return re.sub(r"(?<=://)[^/]*@", "", re.split(r"[?#]", url)[0], count=1)
 
 
 def stat(url: str) -> Entry | None:
@@ -120,16 +122,43 @@ class Sink(io.RawIOBase):
             self._size += len(view)
         return view.nbytes
 
+    def to_disk(self, wait: bool) -> None:
+        """Sync what was written or, without `wait`, only start to. A bucket needs neither."""
+        if isinstance(self._stream, io.BufferedWriter):
+            local.write_back(self._stream, wait)
+
     @property
     def written(self) -> Written:
         return Written(self._path, self._size, self._hash.hexdigest())
 
 
-@contextmanager
-def create(folder: str, path: str) -> Iterator[Sink]:
+class Durable(str):
+    """A folder's URL. A file that is created in it is on the disk before it has its name, and so is that name."""
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[Sink]:
+        with create_plainly(self, path) as sink:
+            yield sink
+            sink.to_disk(wait=True)
+        sync(self, [path])
+
+
+def create(folder: str, path: str) -> AbstractContextManager[Sink]:
     """Write a file that appears whole or not at all."""
-    with _store(folder).create(join(folder, path)) as stream:
+    return folder.create(path) if isinstance(folder, Durable) else create_plainly(folder, path)
+
+
+@contextmanager
+def create_plainly(folder: str, path: str, replacing: str | None = None) -> Iterator[Sink]:
+    """With `replacing`, a version or ABSENT, it raises Conflict unless that is what the new file takes the place of."""
+    with _store(folder).create(join(folder, path), replacing) as stream:
         yield Sink(stream, path)
+
+
+def sync(folder: str, paths: Iterable[str] = ()) -> None:
+    """Make a folder's list of names, and some files in it, outlast a power cut."""
+    if is_local(folder):
+        local.sync(folder, [join(folder, path) for path in paths])
 
 
 def write(folder: str, path: str, data: bytes | memoryview) -> Written:
@@ -146,6 +175,19 @@ def checksum(file: Entry | str) -> str:
     return digest.hexdigest()
 
 
-def delete(urls: Iterable[str]) -> None:
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(lambda url: _store(url).delete(url), urls))
+def delete(files: Iterable[Entry | str]) -> None:
+    """Remove files that may be gone already. A listed one stays if it has changed since.
+
+    They are taken a few batches at a time, so a listing of any length can be passed in.
+    """
+    pairs = ((file, None) if isinstance(file, str) else (file.url, file.version) for file in files)
+    sent: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(_DELETING_THREADS) as threads:
+        for root, own in groupby(pairs, lambda pair: "" if is_local(pair[0]) else "/".join(pair[0].split("/")[:3])):
+            store = _store(root)
+            while batch := dict(islice(own, store.MOST_DELETED)):
+                sent.append(threads.submit(store.delete, batch))
+                if len(sent) > _DELETING_THREADS:
+                    sent.popleft().result()
+        for each in sent:
+            each.result()

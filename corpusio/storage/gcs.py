@@ -9,13 +9,16 @@ from urllib.parse import quote
 
 from corpusio.errors import InputError, StorageError
 from corpusio.storage import buckets, http, remote
-from corpusio.storage.base import Entry
+from corpusio.storage.base import Entry, conflict
 
 T = TypeVar("T")
 
 _SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 _ONCE = {"retry": None, "timeout": remote.TIMEOUT}  # retrying is left to the shared policy
 _CONTENT_TYPE = "application/octet-stream"
+_PART_SECONDS = 600  # for all tries of one part, of which one may take minutes on a slow line
+
+MOST_DELETED = 100
 
 
 class _NotFound(StorageError):
@@ -24,6 +27,13 @@ class _NotFound(StorageError):
 
 @remote.per_process
 def _connect(emulator: str | None, key_file: str | None) -> Any:
+    client = _sign_in(emulator, key_file)
+    if not getattr(client._http, "is_mtls", False):  # which needs the library's own adapter
+        http.send_in_blocks(client._http)
+    return client
+
+
+def _sign_in(emulator: str | None, key_file: str | None) -> Any:
     from google.auth.exceptions import DefaultCredentialsError
     from google.cloud.storage import Client
 
@@ -42,16 +52,31 @@ def _client() -> Any:
     return _connect(os.environ.get("STORAGE_EMULATOR_HOST"), os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"))
 
 
-def _refusal(url: str, status: int) -> Exception:
+def _refusal(url: str, status: int, said: str = "") -> Exception:
     if remote.is_transient(status):
         return remote.Transient(f"Cloud Storage answered {status}")
     if status == 404:
         return _NotFound(str(buckets.missing(url)))
+    if status == 412:
+        return conflict(url)
+    if "requester pays" in said.lower():
+        return StorageError(
+            f"{buckets.root(url)} is a requester-pays bucket, and Tokenloom agrees to no charges for you. "
+            "Use a bucket of your own: `gcloud storage cp --billing-project PROJECT` copies files there."
+        )
     if status == 401:
         return StorageError(f"{url}: Google credentials are missing or were not accepted. {_SIGN_IN}")
     if status == 403:
         return StorageError(f"{url}: permission denied. Give your account a Storage Object role on the bucket.")
     return StorageError(f"{url}: Cloud Storage refused the request ({status}). Check the bucket's and file's names.")
+
+
+def _is_passing_refresh(error: BaseException) -> bool:
+    """Whether the server of access tokens may only be busy. A refusal is JSON; a front end's error page is not."""
+    from google.auth.exceptions import RefreshError
+
+    is_refusal = any(isinstance(part, dict) for part in error.args) or "Reauthentication" in str(error)
+    return isinstance(error, RefreshError) and (error.retryable or not is_refusal)
 
 
 @contextmanager
@@ -64,14 +89,16 @@ def _translated(url: str) -> Iterator[None]:
         with http.translated(url):
             yield
     except GoogleAPICallError as error:
-        raise _refusal(url, int(error.code or 500)) from None
+        raise _refusal(url, int(error.code or 500), str(error)) from None
     except InvalidResponse as error:
-        raise _refusal(url, error.response.status_code) from None
+        raise _refusal(url, error.response.status_code, error.response.text) from None
     except DataCorruption:
         raise remote.Transient("the upload was damaged on its way") from None
     except (RetryError, TransportError) as error:
         raise remote.broken_connection(error) from None
-    except GoogleAuthError:
+    except GoogleAuthError as error:
+        if _is_passing_refresh(error):
+            raise remote.Transient("Google's credentials could not be refreshed", remedy=_SIGN_IN) from None
         raise _refusal(url, 401) from None
 
 
@@ -150,7 +177,8 @@ def _check(entry: Entry, response: http.Response) -> None:
     if response.status_code in (404, 412, 416):
         raise remote.changed(entry.url)
     if not response.ok:
-        raise _refusal(entry.url, response.status_code)
+        with _translated(entry.url):
+            raise _refusal(entry.url, response.status_code, response.text)
     if response.headers.get("Content-Encoding") == "gzip" and not entry.url.lower().endswith(".gz"):
         raise InputError(f"{entry.url} is stored gzipped (Content-Encoding: gzip). Rename it to end in .gz.")
     served = response.headers.get("X-Goog-Generation")  # emulators omit it, and serve any generation
@@ -158,19 +186,21 @@ def _check(entry: Entry, response: http.Response) -> None:
         raise remote.changed(entry.url)
 
 
-def create(url: str) -> AbstractContextManager[BinaryIO]:
+def create(url: str, replacing: str | None = None) -> AbstractContextManager[BinaryIO]:
     blob = _blob(url)
+    condition = {} if replacing is None else {"if_generation_match": int(replacing or 0)}
 
     def put(data: bytes) -> None:
-        _call(url, lambda: blob.upload_from_string(data, content_type=_CONTENT_TYPE, **_ONCE))
+        _call(url, lambda: blob.upload_from_string(data, content_type=_CONTENT_TYPE, **condition, **_ONCE))
 
     def begin() -> Any:
         import smart_open.gcs
         from google.cloud.storage.retry import DEFAULT_RETRY
 
         # Only the library can send a part again, so it is given the shared policy's pauses.
-        retry = DEFAULT_RETRY.with_delay(remote.FIRST_PAUSE, remote.LONGEST_PAUSE, 2)
-        options = {"retry": retry, "timeout": remote.TIMEOUT}
+        retry = DEFAULT_RETRY.with_delay(remote.FIRST_PAUSE, remote.LONGEST_PAUSE, 2).with_timeout(_PART_SECONDS)
+        retry = retry.with_predicate(lambda error: DEFAULT_RETRY._predicate(error) or _is_passing_refresh(error))
+        options = {"retry": retry, "timeout": remote.TIMEOUT, **condition}
         return smart_open.gcs.open(
             *buckets.split(url), "wb", min_part_size=buckets.PART_SIZE, client=_client(), blob_open_kwargs=options
         )
@@ -178,6 +208,19 @@ def create(url: str) -> AbstractContextManager[BinaryIO]:
     return buckets.writing(url, put, begin, _translated)
 
 
-def delete(url: str) -> None:
-    with suppress(_NotFound):
-        _call(url, lambda: _blob(url).delete(**_ONCE))
+def delete(versions: dict[str, str | None]) -> None:
+    left = dict(versions)
+
+    def attempt() -> None:
+        batch = _client().batch()
+        for url, version in left.items():
+            query = {"ifGenerationMatch": version} if version else {}
+            batch.api_request(method="DELETE", path=_blob(url).path, query_params=query, timeout=remote.TIMEOUT)
+        answers = dict(zip(left, batch.finish(raise_exception=False), strict=True))
+        for url, answer in answers.items():
+            if answer.ok or answer.status_code in (404, 412):
+                del left[url]
+        for url in left:
+            raise _refusal(url, answers[url].status_code, answers[url].text)
+
+    _call(next(iter(versions)), attempt)

@@ -1,5 +1,7 @@
 """HTTP requests whose failures are ours, shared by the web, Hub and Cloud Storage stores."""
 
+import copy
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +23,23 @@ def session() -> Any:
     for prefix in ("http://", "https://"):
         shared.mount(prefix, requests.adapters.HTTPAdapter(pool_maxsize=32))
     return shared
+
+
+def send_in_blocks(client: Any) -> None:
+    """urllib3 gives each write of a body only the time allowed to connect, and writes bytes all in one."""
+    import requests
+
+    class Adapter(requests.adapters.HTTPAdapter):
+        def send(self, request: Any, *arguments: Any, **options: Any) -> Any:
+            sent = copy.copy(request)
+            if isinstance(request.body, bytes):
+                sent.body = io.BytesIO(request.body)
+            response = super().send(sent, *arguments, **options)
+            response.request = request
+            return response
+
+    for prefix in ("http://", "https://"):
+        client.mount(prefix, Adapter())
 
 
 @contextmanager
@@ -45,10 +64,14 @@ def translated(place: str) -> Iterator[None]:
         raise remote.broken_connection(error) from None
 
 
-def send(place: str, url: str, *, method: str = "GET", client: Any = None, **options: Any) -> Response:
-    """One request. Raises Transient for an answer that is worth asking for again."""
+def request(place: str, url: str, *, method: str = "GET", client: Any = None, **options: Any) -> Response:
     with translated(place):
-        response = (client or session()).request(method, url, timeout=remote.TIMEOUT, **options)
+        return (client or session()).request(method, url, timeout=remote.TIMEOUT, **options)
+
+
+def send(place: str, url: str, **options: Any) -> Response:
+    """One request. Raises Transient for an answer that is worth asking for again."""
+    response = request(place, url, **options)
     if remote.is_transient(response.status_code):
         response.close()
         raise Transient(f"the server answered {response.status_code}", retry_after=response.headers.get("Retry-After"))

@@ -6,13 +6,17 @@ import os
 import stat as modes
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import PurePath
 from typing import BinaryIO
 
 from corpusio.errors import InputError, StorageError
-from corpusio.storage.base import Entry
+from corpusio.storage.base import ABSENT, Entry, conflict
 
 PARTIAL_SUFFIX = ".tokenloom-partial"
+MOST_DELETED = 16
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EROFS)
 
 _REMEDIES = {
     errno.ENOSPC: "Free some space, then run the same command again.",
@@ -81,8 +85,12 @@ def open(entry: Entry) -> Iterator[BinaryIO]:
                 check()
 
 
+def _version(url: str) -> str:
+    return entry.version if (entry := stat(url)) else ABSENT
+
+
 @contextmanager
-def create(url: str) -> Iterator[BinaryIO]:
+def create(url: str, replacing: str | None = None) -> Iterator[BinaryIO]:
     folder = os.path.dirname(url)
     partial = os.path.join(folder, f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
@@ -90,12 +98,59 @@ def create(url: str) -> Iterator[BinaryIO]:
             os.makedirs(folder, exist_ok=True)
             with builtins.open(partial, "wb") as stream:
                 yield stream
+            if replacing is not None and _version(url) != replacing:  # a disk cannot do both in one step
+                raise conflict(url)
             os.replace(partial, url)
     finally:
         with suppress(OSError):
             os.remove(partial)
 
 
-def delete(url: str) -> None:
-    with explained("remove", url), suppress(FileNotFoundError):
-        os.remove(url)
+def delete(versions: dict[str, str | None]) -> None:
+    for url, version in versions.items():
+        with explained("remove", url), suppress(FileNotFoundError):
+            if version is None or version == _version(url):
+                os.remove(url)
+
+
+def _fsync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+
+
+def write_back(stream: BinaryIO, wait: bool) -> None:
+    stream.flush()
+    if wait:
+        _fsync(stream.fileno())
+    elif hasattr(os, "posix_fadvise"):
+        with suppress(OSError):  # on this advice Linux starts to write, so the disk works while the job does
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        _fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync(folder: str, files: list[str]) -> None:
+    """Some files, and every folder that leads to them or to `folder`. Syncs that overlap share the disk's flushes."""
+
+    def sync_folder(path: PurePath) -> None:
+        with suppress(OSError):  # not every folder can be opened, nor does every file system sync one
+            _sync(str(path))
+
+    def sync_file(path: str) -> None:
+        with explained("sync", path):
+            _sync(path)
+
+    nearest = map(PurePath, {folder, *map(os.path.dirname, files)})
+    with ThreadPoolExecutor(8) as threads:
+        # Folders first: opening one makes NFS notice the files that other machines put there.
+        list(threads.map(sync_folder, {path for each in nearest for path in (each, *each.parents)}))
+        list(threads.map(sync_file, files))

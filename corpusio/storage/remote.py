@@ -28,8 +28,11 @@ _BLOCK = 4 * 2**20  # the most that a dropped connection wastes
 class Transient(Exception):
     """A failure that the same request may not meet again. Its message holds no credential."""
 
-    def __init__(self, problem: str, *, retry_after: str | None = None, unreachable: bool = False) -> None:
+    def __init__(
+        self, problem: str, *, retry_after: str | None = None, unreachable: bool = False, remedy: str | None = None
+    ) -> None:
         super().__init__(problem)
+        self.remedy = remedy or "Check the address and network, then run again."
         self.pause = float(retry_after) if retry_after and retry_after.isdecimal() else 0.0
         self.unreachable = unreachable
 
@@ -52,8 +55,12 @@ def changed(url: str) -> InputError:
     return InputError(f"{redact(url)} changed during the run. Run again once nothing writes to it.")
 
 
-def read_only(url: str) -> NoReturn:
+def read_only(url: str, replacing: str | None = None) -> NoReturn:
     raise UsageError(f"{redact(url)} can only be read. Write to a folder, gs:// or s3://.")
+
+
+def undeletable(versions: dict[str, str | None]) -> NoReturn:
+    read_only(next(iter(versions)))
 
 
 def retried(url: str, attempt: Callable[[], T]) -> T:
@@ -78,7 +85,7 @@ def retried(url: str, attempt: Callable[[], T]) -> T:
 
 
 def gave_up(url: str, error: Transient) -> StorageError:
-    return StorageError(f"{redact(url)}: {error}, after several tries. Check the address and network, then run again.")
+    return StorageError(f"{redact(url)}: {error}, after several tries. {error.remedy}")
 
 
 def per_process(make: Callable[..., T]) -> Callable[..., T]:

@@ -8,15 +8,27 @@ from typing import Any, BinaryIO
 
 from corpusio.errors import StorageError
 from corpusio.storage import buckets, remote
-from corpusio.storage.base import Entry
+from corpusio.storage.base import ABSENT, Entry, conflict
 
 _SIGN_IN = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
 _SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_ACCESS_KEY_ID")
 _TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "InternalError", "BadDigest", "IncompleteBody"}
+_TRANSIENT_CODES |= {"ServiceUnavailable", "ConditionalRequestConflict", "OperationAborted"}
+_UNSUPPORTED_CODES = {"NotImplemented", "MalformedXML", "MissingContentMD5", "InvalidRequest", "InvalidArgument"}
+
+MOST_DELETED = 1000
 
 
 class _Gone(StorageError):
     """No such key, or no such version of it."""
+
+
+class _Denied(StorageError):
+    """Also the answer for a missing key, to an account that may not list the whole bucket."""
+
+
+class _Unsupported(StorageError):
+    """Not every server that speaks S3 has conditional writes, or takes boto3's batches."""
 
 
 @remote.per_process
@@ -67,8 +79,12 @@ def _refusal(url: str, status: int, code: str) -> Exception:
     if status in (404, 412, 416):
         return _Gone(f"{url} is gone ({code}). Run again once nothing else writes there.")
     if status in (401, 403) or "Token" in code:
-        return StorageError(f"{url}: permission denied ({code}). {_SIGN_IN}, for an account that may use the bucket.")
-    return StorageError(f"{url}: S3 refused the request ({code or status}). Check the name, region and endpoint.")
+        return _Denied(
+            f"{url}: permission denied ({code}). {_SIGN_IN}, for an account that may list and use this path. "
+            "A requester-pays bucket answers the same: copy from that with `aws s3 cp --request-payer requester`."
+        )
+    kind = _Unsupported if status == 501 or code in _UNSUPPORTED_CODES else StorageError
+    return kind(f"{url}: S3 refused the request ({code or status}). Check the name, region and endpoint.")
 
 
 def _request(url: str, operation: str, **arguments: Any) -> Any:
@@ -88,23 +104,69 @@ class _Client:
         return lambda **arguments: remote.retried(self._url, lambda: _request(self._url, operation, **arguments))
 
 
+class _Writer(_Client):
+    """Puts a condition on the request that makes an object appear."""
+
+    def __init__(self, url: str, replacing: str | None) -> None:
+        super().__init__(url)
+        self._replacing = replacing
+
+    def _commit(self, operation: str, **arguments: Any) -> Any:
+        send = getattr(_Client(self._url), operation)
+        if self._replacing is not None:
+            # S3 takes an ETag with or without its quotes, and some versions of Ceph only without.
+            condition = {"IfNoneMatch": "*"} if self._replacing == ABSENT else {"IfMatch": self._replacing}
+            try:
+                with suppress(_Unsupported):
+                    return send(**arguments, **condition)
+            except _Gone:
+                raise conflict(self._url) from None
+        return send(**arguments)
+
+    put_object = functools.partialmethod(_commit, "put_object")
+    complete_multipart_upload = functools.partialmethod(_commit, "complete_multipart_upload")
+
+
 def _place(url: str) -> dict[str, str]:
     return dict(zip(("Bucket", "Key"), buckets.split(url), strict=True))
+
+
+def _first_key(url: str, prefix: str) -> str | None:
+    page = _Client(url).list_objects_v2(Bucket=buckets.split(url)[0], Prefix=prefix, MaxKeys=1)
+    return next((item["Key"] for item in page.get("Contents", [])), None)
 
 
 @functools.cache
 def _require_bucket(root: str) -> None:
     """The answer to HEAD has no body to say whether the key or the bucket is missing."""
-    _Client(root).list_objects_v2(Bucket=buckets.split(root)[0], MaxKeys=1)
+    with suppress(_Denied):  # a bucket that can refuse is there
+        _first_key(root, "")
+
+
+def _is_absent(url: str) -> bool:
+    """Whether a key that HEAD was refused for is no file, by the listings that an account with a prefix may make."""
+    key = buckets.split(url)[1]
+    try:
+        return _first_key(url, key) != key
+    except _Denied:
+        _first_key(url, buckets.prefix(key))  # it may be that very prefix, less its slash
+        return True
 
 
 def stat(url: str) -> Entry | None:
     if buckets.split(url)[1]:
-        with suppress(_Gone):
-            found = _Client(url).head_object(**_place(url))
-            return Entry(url, found["ContentLength"], found["ETag"].strip('"'))
+        try:
+            with suppress(_Gone):
+                return _head(url)
+        except _Denied:
+            return None if _is_absent(url) else _head(url)  # it may have been written since
     _require_bucket(buckets.root(url))
     return None
+
+
+def _head(url: str) -> Entry:
+    found = _Client(url).head_object(**_place(url))
+    return Entry(url, found["ContentLength"], found["ETag"].strip('"'))
 
 
 def walk(folder: str) -> Iterator[Entry]:
@@ -137,8 +199,8 @@ def open(entry: Entry) -> AbstractContextManager[BinaryIO]:
     return remote.reading(entry, fetch)
 
 
-def create(url: str) -> AbstractContextManager[BinaryIO]:
-    client: Any = _Client(url)
+def create(url: str, replacing: str | None = None) -> AbstractContextManager[BinaryIO]:
+    client: Any = _Writer(url, replacing)
     place = _place(url)
 
     def begin() -> Any:
@@ -149,6 +211,28 @@ def create(url: str) -> AbstractContextManager[BinaryIO]:
     return buckets.writing(url, lambda data: client.put_object(Body=data, **place), begin, _translated)
 
 
-def delete(url: str) -> None:
-    with suppress(_Gone):
-        _Client(url).delete_object(**_place(url))
+def delete(versions: dict[str, str | None]) -> None:
+    first = next(iter(versions))
+    root, left = buckets.root(first), {buckets.split(url)[1]: version for url, version in versions.items()}
+
+    def attempt() -> None:
+        objects = [{"Key": key, **({"ETag": version} if version else {})} for key, version in left.items()]
+        batch = {"Bucket": buckets.split(first)[0], "Delete": {"Objects": objects, "Quiet": True}}
+        errors = _request(first, "delete_objects", **batch).get("Errors", [])
+        failed = {
+            each["Key"]: each["Code"] for each in errors if each["Code"] not in ("NoSuchKey", "PreconditionFailed")
+        }
+        for key in left.keys() - failed.keys():
+            del left[key]
+        for key, code in failed.items():
+            status = 403 if code == "AccessDenied" else 503 if code in _TRANSIENT_CODES else 400
+            raise _refusal(f"{root}/{key}", status, code)
+
+    try:
+        remote.retried(first, attempt)
+    except _Unsupported:
+        for key, version in left.items():
+            url = f"{root}/{key}"
+            with suppress(_Gone):
+                if version is None or version == _head(url).version:
+                    _Client(url).delete_object(**_place(url))

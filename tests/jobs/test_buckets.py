@@ -64,3 +64,16 @@ def test_a_kill_in_mid_upload_leaves_no_partial_object_and_resumes(bucket, tmp_p
 def test_a_missing_bucket_is_one_line_before_any_work(bucket, tmp_path, cli, command):
     result = cli(command, write_jsonl(tmp_path / "a.jsonl", ["a"]), "--output", f"{bucket[0]}-absent/out")
     assert result.code == 1 and result.err.count("\n") == 1 and "-absent" in result.err
+
+
+def test_an_account_limited_to_a_prefix_uses_folders_globs_and_outputs(s3, s3_proxy, tmp_path):
+    storage.write(s3, "team/data/a.jsonl", b'{"text": "one two"}\n')
+    s3_proxy.prefix = "team/"
+    for place in ("team", "team/data", "team/*/*.jsonl"):
+        assert tokenloom.count(f"{s3}/{place}").totals.words == 2
+    tokenloom.export(f"{s3}/team/data", f"{s3}/team/out", work_dir=f"{s3}/team/work")
+    assert tokenloom.verify(f"{s3}/team/out").ok
+    with pytest.raises(tokenloom.TokenloomError, match="does not exist"):
+        tokenloom.count(f"{s3}/team/absent.jsonl")
+    with pytest.raises(tokenloom.TokenloomError, match="permission denied"):
+        tokenloom.count(f"{s3}/others")

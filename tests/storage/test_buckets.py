@@ -2,16 +2,19 @@ import gc
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from corpusio import storage
 from corpusio.errors import InputError, StorageError, UsageError
-from corpusio.storage import buckets
+from corpusio.storage import buckets, remote
+from tests.servers import Reply, Server, json_reply
 
 PART = 5 * 2**20  # the least that S3 allows
 DATA = random.Random(0).randbytes(2 * PART + 12345)
@@ -128,7 +131,7 @@ def test_a_refusal_is_one_line_and_is_not_retried(cloud, action, status):
     proxy.fail(status, times=99)
     with pytest.raises(StorageError, match=r"^[^\n]*(permission denied|credentials)[^\n]*$"):
         action(bucket)
-    assert len(proxy.requests) == 1
+    assert len({(request.method, request.target) for request in proxy.requests}) == len(proxy.requests) <= 3
 
 
 def test_without_keys_s3_is_asked_unsigned_and_a_refusal_names_them(s3, s3_proxy, monkeypatch, tmp_path):
@@ -136,7 +139,7 @@ def test_without_keys_s3_is_asked_unsigned_and_a_refusal_names_them(s3, s3_proxy
         if name not in ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
-    s3_proxy.fail(403)
+    s3_proxy.fail(403, times=99)
     with pytest.raises(StorageError, match="AWS_ACCESS_KEY_ID"):
         storage.stat(f"{s3}/a")
     assert "Authorization" not in s3_proxy.requests[0].headers
@@ -153,3 +156,150 @@ def test_keys_in_a_bucket_url_are_refused_and_not_repeated():
     with pytest.raises(UsageError) as caught:
         storage.stat("s3://key:secret@bucket/a")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("size", [10, pytest.param(PART + 10, marks=pytest.mark.slow)])
+def test_a_conditional_write_replaces_only_the_version_that_it_names(cloud, size):
+    from corpusio.storage.base import ABSENT, Conflict
+
+    bucket, _ = cloud
+
+    def write(mark, replacing, meanwhile=lambda: None):
+        with storage.create_plainly(bucket, "a", replacing) as sink:
+            sink.write(mark * size)
+            meanwhile()
+        return storage.stat(f"{bucket}/a").version
+
+    first = write(b"1", ABSENT)
+    second = write(b"2", first)
+    for stale in (ABSENT, first):
+        with pytest.raises(Conflict):
+            write(b"3", stale)
+    with pytest.raises(Conflict):
+        write(b"3", second, lambda: storage.write(bucket, "a", b"theirs"))
+    assert storage.read(f"{bucket}/a") == b"theirs"
+
+
+def test_files_are_removed_in_batches_and_one_that_changed_stays(cloud):
+    bucket, proxy = cloud
+    for name in ("a b+é", "changed", "last"):
+        storage.write(bucket, f"d/{name}", b"x")
+    listed = sorted(storage.walk(f"{bucket}/d"), key=lambda entry: entry.url)
+    storage.write(bucket, "d/changed", b"y")
+    proxy.reset()
+    storage.delete([*listed[:2], *(f"{bucket}/d/never-{n}" for n in range(98)), listed[2]])
+    assert len(proxy.requests) == {"gs": 2, "s3": 1}[bucket[:2]]
+    assert [entry.url for entry in storage.walk(bucket)] == [f"{bucket}/d/changed"]
+
+
+def test_what_fails_within_a_batch_is_sent_again(gcs, gcs_proxy):
+    urls = [f"{gcs}/{storage.write(gcs, name, b'x').path}" for name in "abc"]
+    gcs_proxy.busy = {"b"}
+    storage.delete(urls)
+    assert not gcs_proxy.busy and not list(storage.walk(gcs))
+
+
+def test_a_refusal_within_a_batch_is_an_error(s3, s3_proxy):
+    refused = b"<DeleteResult><Error><Key>b</Key><Code>AccessDenied</Code></Error></DeleteResult>"
+    s3_proxy.around = lambda *_: Reply(200, refused)
+    with pytest.raises(StorageError, match="/b: permission denied"):
+        storage.delete([f"{s3}/a", f"{s3}/b"])
+
+
+def test_removal_takes_only_a_few_batches_ahead(tmp_path):
+    paths = [tmp_path / str(n) for n in range(400)]
+
+    def listing():
+        for number, path in enumerate(paths):
+            assert number < 200 or not paths[number - 200].exists()
+            path.touch()
+            yield str(path)
+
+    (tmp_path / "folder").mkdir()
+    storage.delete(listing())
+    assert os.listdir(tmp_path) == ["folder"]
+    endless = (str(tmp_path / "folder") for _ in range(10_000))
+    with pytest.raises(StorageError, match="cannot remove"):
+        storage.delete(endless)
+    assert len(list(endless)) > 9000
+
+
+def test_a_server_without_batches_or_conditions_still_serves(s3, s3_proxy):
+    s3_proxy.batches = s3_proxy.conditional = False
+    with storage.create_plainly(s3, "a", "") as sink:
+        sink.write(b"x")
+    storage.delete([storage.stat(f"{s3}/a"), f"{s3}/never-there"])
+    assert not list(storage.walk(s3))
+
+
+def test_an_upload_has_no_time_limit_while_it_moves(gcs, monkeypatch):
+    """A socket's timeout covers one `sendall`, however much that is given."""
+    sizes, send = [], socket.socket.sendall
+
+    def sendall(self, data):
+        if self.gettimeout() == remote.TIMEOUT[0]:
+            sizes.append(len(data))
+        return send(self, data)
+
+    monkeypatch.setattr(socket.socket, "sendall", sendall)
+    storage.write(gcs, "small", DATA[:300_000])
+    storage.write(gcs, "large", DATA[: PART + 1])
+    assert sum(sizes) > PART and max(sizes) * 8 / remote.TIMEOUT[0] < 100_000  # bits a second
+
+
+class TokenServer(Server):
+    revoked = False
+
+    def respond(self, request):
+        if self.revoked:
+            return Reply(400, b'{"error": "invalid_grant", "error_description": "Token has been expired or revoked."}')
+        return json_reply({"access_token": "fresh", "expires_in": 3600})
+
+
+@pytest.fixture
+def signed_in(gcs, monkeypatch):
+    """Credentials that must be refreshed, and the server that does it."""
+    from google.auth import _exponential_backoff
+    from google.cloud.storage import Client
+    from google.oauth2.credentials import Credentials
+
+    monkeypatch.setattr(_exponential_backoff, "time", SimpleNamespace(sleep=lambda _: None))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", gcs)  # unread, but a new value makes a new client
+    with TokenServer() as server:
+        keys = Credentials(None, refresh_token="r", token_uri=server.url, client_id="i", client_secret="s")
+        monkeypatch.setattr(Client, "create_anonymous_client", lambda: Client(project="p", credentials=keys))
+        yield keys, server
+
+
+def test_a_passing_failure_to_refresh_credentials_is_retried(gcs, signed_in):
+    keys, server = signed_in
+    server.fail(503, times=4)
+    storage.write(gcs, "a", b"x")
+    with storage.create(gcs, "large") as sink:
+        sink.write(DATA[: PART + 1])
+        keys.token = None  # it expires between two parts
+        server.fail(503, times=4)
+    assert storage.stat(f"{gcs}/large").size == PART + 1
+    assert not any(fault.times for fault in server.faults)
+
+
+def test_credentials_that_are_refused_fail_at_once(gcs, signed_in):
+    signed_in[1].revoked = True
+    with pytest.raises(StorageError, match="not accepted"):
+        storage.stat(f"{gcs}/a")
+    assert len(signed_in[1].requests) == 1
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_a_requester_pays_bucket_is_named(cloud, action):
+    bucket, proxy = cloud
+    proxy.requester_pays = True
+    with pytest.raises(StorageError, match="requester-pays bucket"):
+        action(bucket)
+
+
+def test_a_file_that_may_be_listed_but_not_read_is_not_called_missing(s3, s3_proxy):
+    storage.write(s3, "a", b"x")
+    s3_proxy.fail(403, times=99, pattern="^HEAD")
+    with pytest.raises(StorageError, match="permission denied"):
+        storage.stat(f"{s3}/a")

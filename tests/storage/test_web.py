@@ -9,8 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import tokenloom
 from corpusio import storage
 from corpusio.errors import InputError, StorageError, UsageError
+from tests.helpers import texts_of
+from tests.servers import Reply
 
 DATA = random.Random(0).randbytes(1_500_000)
 LACKS = [{}, {"ranges": False}, {"etags": False}, {"ranges": False, "lengths": False}, {"encoding": "compress"}]
@@ -105,3 +108,54 @@ def test_the_web_and_the_hub_cannot_be_written(web, hub):
     for folder in (web.url, "hf://datasets/me/data"):
         with pytest.raises(UsageError, match="can only be read"):
             storage.write(folder, "a", b"")
+
+
+@pytest.mark.parametrize("encoding", [None, "compress"])
+@pytest.mark.parametrize("cuts", [[None, 7000], [None, None, 7000], [None, 7000, 3500, None, 3500]], ids=str)
+def test_a_connection_that_drops_while_a_file_without_a_length_is_listed_loses_nothing(web, encoding, cuts):
+    web.ranges = web.lengths = False
+    web.encoding = encoding
+    for after in cuts:  # the first request is for a range, and its body is not read
+        web.drop(after)
+    assert storage.read(web.put("a", DATA[:14_000])) == DATA[:14_000]
+
+
+def test_a_file_that_never_ends_at_the_same_byte_is_an_error(web):
+    web.ranges = web.lengths = False
+    for after in range(1, 30):
+        web.drop(after)
+    with pytest.raises(StorageError, match="ends at another byte each time"):
+        storage.stat(web.put("a", DATA[:100]))
+
+
+@pytest.fixture
+def by_language(web):
+    """The query chooses the file. All have one size and one date."""
+    texts = {None: "a b c", "fr": "un de", "de": "einss"}
+    dated = {"Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
+    web.respond = lambda request: Reply(200, b'{"text": "%s"}\n' % texts[request.query.get("lang")].encode(), dated)
+    return f"{web.url}/d.jsonl"
+
+
+def test_a_recount_never_reads_a_url_without_its_query(by_language, tmp_path):
+    url = f"{by_language}?lang=fr&key=hunter2"
+    assert tokenloom.count(url, tmp_path).totals.words == 2
+    for full in (False, True):
+        with pytest.raises(InputError, match=r"with a query.*`tokenloom count` again"):
+            tokenloom.recount(tmp_path, full=full)
+    assert tokenloom.count(url, tmp_path).shards.reused == 1
+    assert not any(b"hunter2" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_urls_that_differ_in_their_query_are_different_files(by_language, tmp_path):
+    french, german = f"{by_language}?lang=fr", f"{by_language}?lang=de"
+    assert [tokenloom.count(url, tmp_path / "count").totals.words for url in (french, german, by_language)] == [2, 1, 3]
+    tokenloom.prepare(french, tmp_path / "out", validation_path=german)
+    assert (texts_of(tmp_path / "out"), texts_of(tmp_path / "out", "validation")) == (["un de"], ["einss"])
+    with pytest.raises(UsageError, match="has changed"):
+        tokenloom.prepare(by_language, tmp_path / "out", validation_path=german)
+
+
+def test_a_url_that_is_signed_anew_is_the_same_file(by_language):
+    first, second = (storage.stat(f"{by_language}?lang=fr&X-Amz-Date={n}&X-Amz-Signature={n}") for n in (1, 2))
+    assert first.version == second.version != storage.stat(f"{by_language}?X-Amz-Signature=1").version
