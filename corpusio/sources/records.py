@@ -9,6 +9,14 @@ from corpusio.folders.manifest import InputRecord
 from corpusio.storage import Entry, redact
 
 
+class Card(Struct, frozen=True):
+    """What a dataset's card says about reading a file. A commit can change that, and leave the file alone."""
+
+    options: str  # a fingerprint
+    columns: tuple[tuple[str, str], ...] = ()  # names and types, if it is Parquet and they are all that the card sets
+    sliced: bool = False  # whether it may then be cut. Not where a seed picks: it was always one slice
+
+
 class InputFile(Struct, frozen=True, omit_defaults=True):
     """One file of data, pinned to the version that was listed."""
 
@@ -17,6 +25,7 @@ class InputFile(Struct, frozen=True, omit_defaults=True):
     compression: str | None = None
     member: str | None = None  # its name inside the zip that `entry` is
     member_size: int = 0
+    card: Card | None = None  # for the kind "datasets"
 
     @property
     def size(self) -> int:
