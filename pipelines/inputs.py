@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
@@ -16,6 +15,7 @@ from corpusio.folders.manifest import JOURNAL, MANIFEST, InputRecord, RejectedRo
 from corpusio.readers import read_piece
 from corpusio.readers.raw_rows import Extra
 from corpusio.sources.dataset_folders import summary
+from corpusio.sources.hub import unpinned, unseeded
 from corpusio.sources.listing import list_source
 from corpusio.sources.pieces import plan_pieces
 from corpusio.sources.records import Batch, InputFile, Listing, Piece, Rejection, Slice
@@ -40,21 +40,33 @@ class Input:
 
     @classmethod
     def of(
-        cls, source: Source, exclude: tuple[str, ...] = (), without: Iterable[InputFile] = (), split: str = "train"
+        cls,
+        source: Source,
+        exclude: tuple[str, ...] = (),
+        without: Iterable[InputFile] = (),
+        split: str = "train",
+        seeded: bool = True,
     ) -> "Input":
         """`exclude` holds the job's own folders. `split` is the one to take of a folder that has several."""
         listing = list_source(source, exclude=exclude, default_split=split)
-        if taken := {file.label for file in without} & {file.label for file in listing.files}:
-            log.info("%s: %s is validation, and is left out of training.", source.name, summary(sorted(taken)))
-            listing = Listing([file for file in listing.files if file.label not in taken], listing.commit)
+        listing = listing if seeded else unseeded(listing)
+        if taken := set(map(_place, without)) & set(map(_place, listing.files)):
+            labels = sorted(label for label, _ in taken)
+            log.info("%s: %s is validation, and is left out of training.", source.name, summary(labels))
+            listing = Listing([file for file in listing.files if _place(file) not in taken], listing.commit)
         return cls(source, listing, plan_pieces(source, listing.files) if listing.files else [])
 
     @property
     def key(self) -> str:
         """All that decides the rows read from it."""
         options = {name: getattr(self.source, name) for name in Source.__struct_fields__ if name != "path"}
-        files = [(file.label, file.kind, file.compression, _signs_of_change(file.entry)) for file in self.listing.files]
-        return step_key("input", options, files)
+        files = [(file.kind, file.compression, _inode_time(file.entry)) for file in self.listing.files]
+        return step_key("input", options, files, self.contents)
+
+    @property
+    def contents(self) -> list[object]:
+        """Its files as they are now. A commit on the Hub that leaves them alone changes nothing here."""
+        return [(unpinned(f.label), f.entry.size, f.entry.version, f.card) for f in self.listing.files]
 
     def tasks(self, group: int) -> list[Task[Piece]]:
         return [Task(group, number, piece.size, piece) for number, piece in enumerate(self.pieces)]
@@ -64,12 +76,17 @@ class Input:
         return [file.record for file in self.listing.files]
 
 
-def _signs_of_change(entry: Entry) -> tuple[object, ...]:
+def _place(file: InputFile) -> tuple[str, str]:
+    """A web file's label lacks its query, for which its version stands."""
+    return file.label, file.entry.version if storage.is_web(file.entry.url) else ""
+
+
+def _inode_time(entry: Entry) -> int | None:
     """A tool such as `cp -p` can change a file and keep its version, but not the time at which its inode changed."""
     if not storage.is_local(entry.url):
-        return entry.size, entry.version, urlsplit(entry.url).query
+        return None
     with explained("read", entry.url):
-        return entry.size, entry.version, os.stat(entry.url).st_ctime_ns
+        return os.stat(entry.url).st_ctime_ns
 
 
 def written_before(*outputs: str | None) -> tuple[str, ...]:

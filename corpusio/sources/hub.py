@@ -4,20 +4,27 @@ import dataclasses
 import glob
 import os
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import xxhash
+from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.errors import InputError, StorageError, TokenloomError, UsageError
 from corpusio.sources import filenames
 from corpusio.sources.dataset_folders import choose_split, summary
-from corpusio.sources.records import InputFile, Listing
+from corpusio.sources.records import Card, InputFile, Listing
 from corpusio.sources.source import Source
-from corpusio.storage import Entry, hf
+from corpusio.storage import Entry, hf, remote
 
 if TYPE_CHECKING:
     import pyarrow
+
+T = TypeVar("T")
 
 _OWN_KINDS = {"parquet": {"parquet"}, "arrow": {"arrow"}, "json": {"json", "jsonl"}, "csv": {"csv", "tsv"}}
 _NOT_OPTIONS = {"name", "version", "description", "data_dir", "data_files"}
@@ -32,11 +39,12 @@ def unpinned(url: str) -> str:
 def list_dataset(source: Source, *, exclude: tuple[str, ...] = ()) -> Listing:
     """The data files of a split of `source.dataset`, in the order in which `datasets` reads them."""
     name, commit = _resolve(source)
-    with _explained(name):
+
+    def load() -> Any:
         import datasets
 
         try:
-            builder = datasets.load_dataset_builder(name, source.config, revision=commit)
+            return datasets.load_dataset_builder(name, source.config, revision=commit)
         except ValueError:
             configs = datasets.get_dataset_config_names(name, revision=commit)
             if source.config in configs or (source.config is None and len(configs) < 2):
@@ -44,13 +52,22 @@ def list_dataset(source: Source, *, exclude: tuple[str, ...] = ()) -> Listing:
             problem = f"has no configuration {source.config!r}" if source.config else "has several configurations"
             raise InputError(f"{name} {problem}. Set --config to one of: {summary(configs, 40)}.") from None
 
+    builder = _ask(name, hf.Location("datasets", name, commit, ""), load)
     splits = {str(split): files for split, files in builder.config.data_files.items()}
     urls = list(dict.fromkeys(splits[choose_split(name, source.split, list(splits))]))
     barred = [folder for folder in exclude if not commit and not storage.is_within(name, folder)]
     urls = [url for url in urls if not any(storage.is_within(url, folder) for folder in barred)]
     if not urls:
         raise InputError(f"{name} holds no data files for this split. Check --config and --split.")
-    return Listing([_input_file(entry, builder, source) for entry in _entries(urls)], commit)
+    cards = {kind: _card(builder, kind) for kind in {"", *filenames.KINDS.values()}}
+    return Listing([_input_file(entry, cards, source) for entry in _entries(urls)], commit)
+
+
+def unseeded(listing: Listing) -> Listing:
+    """For a job in which no seed picks by a document's slice, and which may therefore cut more files."""
+    cards = {file.card for file in listing.files if file.card and file.card.columns}
+    sliced: dict[Card | None, Card] = {card: replace(card, sliced=True) for card in cards}
+    return replace(listing, files=[replace(f, card=sliced[f.card]) if f.card in sliced else f for f in listing.files])
 
 
 def _resolve(source: Source) -> tuple[str, str | None]:
@@ -83,18 +100,49 @@ def _entries(urls: list[str]) -> list[Entry]:
     return entries
 
 
-def _input_file(entry: Entry, builder: Any, source: Source) -> InputFile:
-    """Our own readers take a file when the dataset sets no option that would make `datasets` read it otherwise."""
+def _card(builder: Any, kind: str) -> Card | None:
+    """None if our own reader takes such a file: the dataset sets nothing that makes `datasets` read it otherwise."""
+    defaults = {field.name: field.default for field in dataclasses.fields(builder.config)}
+    defaults.update({"sep": "\t"} if kind == "tsv" and "sep" in defaults else {})
+    given = {name: getattr(builder.config, name) for name in sorted(defaults.keys() - _NOT_OPTIONS)}
+    options = {name: value for name, value in given.items() if value != defaults[name]}
+    ours = kind in _OWN_KINDS.get(builder.info.builder_name, ())
+    if ours and not options:
+        return None
+    typed = ours and kind == "parquet" and options.keys() == {"features"}
+    fingerprint = xxhash.xxh3_64_hexdigest(ascii([builder.info.builder_name, options, builder.info.features]).encode())
+    return Card(fingerprint, _columns(options["features"].arrow_schema) if typed else ())
+
+
+def _input_file(entry: Entry, cards: dict[str, Card | None], source: Source) -> InputFile:
     extension, compression = filenames.extensions(filenames.base_name(entry.url))
     if source.input_format:
         return InputFile(entry, source.input_format, compression)
     kind = filenames.KINDS.get(extension, "")
-    defaults = {field.name: field.default for field in dataclasses.fields(builder.config)}
-    defaults.update({"sep": "\t"} if kind == "tsv" else {})
-    plain = all(getattr(builder.config, name) == defaults[name] for name in defaults.keys() - _NOT_OPTIONS)
-    if plain and kind in _OWN_KINDS.get(builder.info.builder_name, ()):
+    if (card := cards[kind]) is None:
         return InputFile(entry, kind, compression)
-    return InputFile(entry, "datasets")
+    return InputFile(entry, "datasets", card=replace(card, columns=()) if compression else card)
+
+
+def _columns(schema: "pyarrow.Schema") -> tuple[tuple[str, str], ...]:
+    """Names and types, less the differences that no value shows."""
+    return tuple((each.name, re.sub(r"\blarge_|(?<=list<)\w+: ", "", str(each.type))) for each in schema)
+
+
+def fits_card(file: InputFile, wanted: list[str] | None) -> bool:
+    """Whether a Parquet file has some columns, or all, just as its card declares them, so that no cast is needed."""
+    import pyarrow
+    import pyarrow.parquet as pq
+
+    try:
+        with storage.open(file.entry) as stream:
+            found = _columns(pq.ParquetFile(stream).schema_arrow)
+    except (pyarrow.ArrowException, OSError):
+        return True  # our reader says best what is wrong with it
+    declared = file.card.columns if file.card else ()
+    if wanted is None:
+        return found == declared
+    return dict(found).keys() <= dict(declared).keys() and {each for each in declared if each[0] in wanted} <= {*found}
 
 
 def stream_rows(source: Source, file: InputFile) -> Iterator["pyarrow.Table"]:
@@ -102,18 +150,46 @@ def stream_rows(source: Source, file: InputFile) -> Iterator["pyarrow.Table"]:
     url = file.entry.url
     local = storage.is_local(url)
     name, commit = _resolve(source) if not url.startswith("hf://") else hf.parse(url)[1:3]
-    # Opening a local file checks that it is still the one listed; on the Hub, the commit sees to that.
-    with storage.open(file.entry) if local else nullcontext(), _explained(file.label):
+    repo = hf.Location("datasets", name, commit, "")
+    tables: Iterator[pyarrow.Table] | None = None
+    given = 0
+
+    def following() -> "pyarrow.Table | None":
+        """After a failure, the file is read again up to where it was."""
         import datasets
 
-        rows = datasets.load_dataset(
-            name, source.config, data_files={"train": glob.escape(url)}, split="train", revision=commit, streaming=True
-        )
-        yield from rows.with_format("arrow").iter(_BATCH_ROWS)
+        nonlocal tables
+        going, tables = tables, None
+        if going is None:
+            files = {"train": glob.escape(url)}
+            rows = datasets.load_dataset(
+                name, source.config, data_files=files, split="train", revision=commit, streaming=True
+            )
+            going = islice(rows.with_format("arrow").iter(_BATCH_ROWS), given, None)
+        table, tables = next(going, None), going
+        return table
+
+    # Opening a local file checks that it is still the one listed; on the Hub, the commit sees to that.
+    with storage.open(file.entry) if local else nullcontext():
+        while (table := _ask(file.label, repo, following)) is not None:
+            given += 1
+            yield table
+
+
+def _ask(place: str, repo: hf.Location, call: Callable[[], T]) -> T:
+    """Call `datasets`, with the patience and the errors of our own requests to the Hub."""
+    return remote.retried(place, lambda: hf.patiently(place, _explained(place, repo)(call)))
+
+
+def _response(error: BaseException | None) -> Any:
+    """The Hub's answer that led to an error, if one did."""
+    while error is not None and not isinstance(getattr(getattr(error, "response", None), "status_code", None), int):
+        error = error.__cause__ or error.__context__
+    return getattr(error, "response", None)
 
 
 @contextmanager
-def _explained(place: str) -> Iterator[None]:
+def _explained(place: str, repo: hf.Location) -> Iterator[None]:
     """Keep `datasets` quiet, and turn whatever it raises into one line."""
     import datasets
 
@@ -125,6 +201,9 @@ def _explained(place: str) -> Iterator[None]:
     except TokenloomError:
         raise
     except Exception as error:
+        response = _response(error) if repo.revision else None
+        if response is not None and (refused := hf.refusal(repo, response.status_code, response.headers)):
+            raise refused from None
         problem = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
         if "scripts are no longer supported" in problem:
             raise InputError(

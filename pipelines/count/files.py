@@ -11,7 +11,7 @@ from corpusio.folders.counts import MAX_REJECTED_LISTED, Reuse, TokenCounts, Tok
 from corpusio.folders.manifest import FORMAT_VERSION, Counts, Rows, TokenizerRecord
 from corpusio.folders.saved_count import FileCount
 from corpusio.settings import CountSettings, MixSource
-from corpusio.sources.hub import unpinned
+from corpusio.sources.hub import unpinned, unseeded
 from corpusio.sources.pieces import plan_pieces
 from corpusio.sources.records import InputFile, Listing, Piece, Slice
 from pipelines.count.groups import Groups, add_groups, count_groups, summarise_groups
@@ -69,7 +69,7 @@ class FileCounter:
     """A count in the making: a row per file, each either still good from last time or to be read."""
 
     def __init__(self, settings: CountSettings, listings: list[Listing], saved: list[FileCount]) -> None:
-        self._settings, self.listings = settings, listings
+        self._settings, self.listings = settings, list(map(unseeded, listings))
         self._saved = {(row.fingerprint, unpinned(row.file), row.version, row.size): row for row in saved}
         self._fingerprints = [self._fingerprint(*pair) for pair in zip(settings.sources, listings, strict=True)]
         self.reused = 0
@@ -79,7 +79,8 @@ class FileCounter:
         neighbours = [(unpinned(f.label), f.entry.version) for f in listing.files] if source.sequential else None
         counting = source.allow_special, settings.engine, settings.segmenter, settings.max_bytes_per_word
         versions = [libraries()[name] for name in ("tokenloom", "icu4py")]
-        return fingerprint(source.content_options, neighbours, counting, versions, *filter(None, [settings.by]))
+        cards = sorted({file.card.options for file in listing.files if file.card})
+        return fingerprint(source.content_options, neighbours, counting, versions, *filter(None, [settings.by, cards]))
 
     def _saved_row(self, source: int, file: InputFile, hashes: list[str]) -> FileCount | None:
         row = self._saved.get((self._fingerprints[source], unpinned(file.label), file.entry.version, file.size))

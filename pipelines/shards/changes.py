@@ -1,21 +1,31 @@
 """How a job differs from the one that wrote a manifest, in words for the user."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from corpusio.folders.manifest import Link, Manifest
+from corpusio.folders.manifest import InputRecord, Link, Manifest
 from corpusio.settings import Reading, restored, stored
-from pipelines.inputs import Input
+from corpusio.sources.hub import unpinned
+from pipelines.inputs import Input, files_of
 
 
 def changes(url: str, manifest: Manifest, settings: Reading, inputs: list[Input], extra: dict[str, Any]) -> list[str]:
     """Those of the settings, or else of the inputs, or else of the manifest's fields in `extra`."""
     before = stored(restored(manifest.settings, type(settings), url))  # with newer settings' defaults
-    read = {record for source in manifest.sources for record in source.inputs}
-    changed = {record.url for record in read ^ {record for each in inputs for record in each.records}}
-    changed |= {record.url for record in {*manifest.consulted} ^ {*extra.get("consulted", ())}}
-    fields = {name: getattr(manifest, name) for name in extra if name != "after"}
+    # A manifest does not record a card's options, so only the same commit shows that they are the same.
+    carded = {unpinned(file.label) for file in files_of(inputs) if file.card and not file.card.columns}
+
+    def known(records: Iterable[InputRecord]) -> set[InputRecord]:
+        return {each if unpinned(each.url) in carded else replace(each, url=unpinned(each.url)) for each in records}
+
+    read = known(record for source in manifest.sources for record in source.inputs)
+    differing = read ^ known(record for each in inputs for record in each.records)
+    differing |= known(manifest.consulted) ^ known(extra.get("consulted", ()))
+    changed = {unpinned(record.url) for record in differing}
+    fields = {name: getattr(manifest, name) for name in extra if name not in ("after", "consulted")}
     return (
         _differences(before, stored(settings))
         or [f"the input {file} has changed" for file in sorted(changed)]

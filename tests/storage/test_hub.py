@@ -1,10 +1,20 @@
+import io
+import random
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+import tokenloom
 from corpusio import storage
 from corpusio.errors import InputError, StorageError, UsageError
 from corpusio.sources.hub import stream_rows, unpinned
 from corpusio.sources.listing import list_source
 from corpusio.sources.source import Source
+from corpusio.storage import hf
+from tests import servers
+from tests.helpers import manifest_of, read_rows, sentences, texts_of
 
 ROW = '{"text": "a"}\n'
 CARD = """---
@@ -128,3 +138,161 @@ def test_a_models_files_are_read(hub):
 def test_unpinned_drops_only_a_hub_revision():
     assert unpinned("hf://datasets/me/data@abc/x@y.jsonl") == "hf://datasets/me/data/x@y.jsonl"
     assert unpinned("gs://bucket/data@abc/x.jsonl") == "gs://bucket/data@abc/x.jsonl"
+
+
+@pytest.fixture
+def waits(hub, monkeypatch):
+    """Our waits for the Hub, which move its clock and no other."""
+    seconds = []
+
+    def sleep(duration):
+        seconds.append(duration)
+        hub.now += duration
+
+    monkeypatch.setattr(hf, "time", SimpleNamespace(sleep=sleep), raising=False)
+    return seconds
+
+
+def test_the_rate_limit_is_waited_out_aloud(hub, waits, cli):
+    hub.commit("me/data", {f"{n}.jsonl": ROW for n in range(5)})
+    hub.now, hub.quotas["resolvers"] = 100, 2
+    done = cli("count", "hf://datasets/me/data", "--json")
+    assert (done.json["totals"]["documents"], waits) == (5, [201, 300])
+    assert "rate limit is reached. Waiting 200 s" in done.err and "HF_TOKEN" in done.err
+
+
+def test_the_rate_limit_is_also_waited_out_where_datasets_meets_it(hub, waits):
+    commit = hub.commit("me/data", {"train.jsonl": ROW})
+    hub.spent["api", 0] = hub.quotas["api"]
+    assert len(list_source(Source(dataset="me/data", revision=commit)).files) == 1
+    assert waits == [301]
+
+
+def test_a_limit_that_never_lets_up_is_named(hub, waits):
+    hub.commit("me/data", {"a.jsonl": ROW})
+    hub.quotas["resolvers"] = 0
+    with pytest.raises(StorageError, match=r"rate limit does not let up.*HF_TOKEN"):
+        storage.read("hf://datasets/me/data/a.jsonl")
+    hub.fail(429, times=99)
+    with pytest.raises(StorageError, match=r"limits requests.*HF_TOKEN"):
+        storage.read("hf://datasets/me/data/a.jsonl")
+
+
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_the_hubs_own_words_are_passed_on(hub, monkeypatch, as_dataset):
+    commit = hub.commit("me/data", {"README.md": "", "train.jsonl": ROW})
+    source = {"dataset": "me/data"} if as_dataset else {"input": "hf://datasets/me/data/train.jsonl"}
+    hub.egress_spent = True
+    with pytest.raises(StorageError, match=r"download limit.*allowance of 8 TB"):
+        tokenloom.count(**source)
+    hub.revoked.add("old")
+    monkeypatch.setenv("HF_TOKEN", "old")
+    with pytest.raises(StorageError, match=r"refused your token.*Invalid credentials in Authorization header"):
+        tokenloom.count(**source, revision=commit)
+
+
+def parquet(rows=2000, group=4, **more):
+    """About a kilobyte a row, with a footer of more than the 64 kB that Arrow reads first."""
+    chance, data = random.Random(0), io.BytesIO()
+    texts = [f"{n} {chance.randbytes(500).hex()}" for n in range(rows)]
+    pq.write_table(pa.table({"text": texts, **more}), data, row_group_size=group, compression="none")
+    return data.getvalue()
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr("corpusio.sources.pieces.MIN_PIECE", 1 << 18)
+
+
+def resolves(hub):
+    return sum("/resolve/" in request.path and request.path.endswith(".parquet") for request in hub.requests)
+
+
+def test_the_slices_of_a_parquet_file_share_one_resolve_and_one_footer(hub, monkeypatch):
+    monkeypatch.setattr("corpusio.sources.pieces.MIN_PIECE", 1 << 20)
+    monkeypatch.setenv("HF_TOKEN", "mine")
+    hub.commit("me/data", {"a.parquet": (data := parquet(1000))})
+    footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    assert len(data) > 3 << 19 and len(data) - footer > 1 << 16
+    assert tokenloom.count("hf://datasets/me/data/a.parquet", workers=1).totals.documents == 1000
+    starts = [int(request.headers["Range"][6:].split("-")[0]) for request in hub.file_server.requests]
+    assert (resolves(hub), starts.count(footer)) == (1, 1)
+    assert not any("Authorization" in request.headers for request in hub.file_server.requests)
+
+
+def test_a_signed_address_that_expired_is_resolved_again(hub):
+    hub.commit("me/data", {"a.parquet": (data := parquet(300))})
+    entry = storage.stat("hf://datasets/me/data/a.parquet")
+    assert storage.read(entry) == data
+    hub.file_server.signed.clear()
+    assert (storage.read(entry), resolves(hub)) == (data, 2)
+
+
+FEATURES = """---
+configs:
+- config_name: default
+  data_files: '*.parquet'
+  features:
+  - {name: text, dtype: string}
+  - {name: n, dtype: %s}
+---
+"""
+
+
+@pytest.mark.parametrize(("declared", "first"), [("int64", 0), ("string", "0")])
+def test_parquet_with_features_is_cut_up_and_gives_the_cards_types(hub, small_pieces, tmp_path, declared, first):
+    hub.commit("me/data", {"README.md": FEATURES % declared, "a.parquet": parquet(800, 100, n=range(800))})
+    tokenloom.export(dataset="me/data", output=tmp_path, workers=1)
+    assert manifest_of(tmp_path)["sources"][0]["pieces"] == 3
+    assert [row["n"] for row in read_rows(tmp_path, "*.gz")] == [type(first)(n) for n in range(800)]
+
+
+def test_parquet_with_features_gives_a_seed_the_same_documents_as_ever(hub, small_pieces, tmp_path):
+    hub.commit("me/data", {"README.md": FEATURES % "int64", "a.parquet": parquet(800, 100, n=range(800))})
+    tokenloom.prepare(dataset="me/data", output=tmp_path, unit="documents", train_units=5, workers=1)
+    assert [int(text.split()[0]) for text in texts_of(tmp_path)] == [669, 86, 142, 371, 124]
+
+
+def lines(texts):
+    return "".join(f'{{"text": "{text}"}}\n' for text in texts)
+
+
+@pytest.mark.parametrize("source", [{"dataset": "me/data"}, {"input": "hf://datasets/me/data/train.jsonl"}], ids=str)
+def test_a_commit_that_changes_no_data_keeps_a_runs_work(hub, tmp_path, monkeypatch, work, source):
+    hub.commit("me/data", {"train.jsonl": lines(sentences(9))})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("pipelines.prepare.job.publish", lambda *_: 1 / 0)
+        tokenloom.prepare(**source, output=tmp_path, dedup=True)
+    work.clear()
+    for note in ("to resume", "once it is finished"):
+        hub.commit("me/data", {"README.md": note})
+        assert tokenloom.prepare(**source, output=tmp_path, dedup=True).shards.reused == 1
+    assert not work
+    hub.commit("me/data", {"train.jsonl": lines(sentences(8))})
+    with pytest.raises(UsageError, match=r"train\.jsonl has changed"):
+        tokenloom.prepare(**source, output=tmp_path, dedup=True)
+
+
+def test_a_commit_that_changes_how_the_card_reads_a_file_is_a_change(hub, tmp_path):
+    card = "---\nconfigs:\n- config_name: default\n  data_files: a.txt\n  sample_by: %s\n---\n"
+    for sample_by, documents in (("paragraph", 2), ("document", 1)):
+        hub.commit("me/data", {"README.md": card % sample_by, "a.txt": "one\n\ntwo"})
+        assert tokenloom.count(dataset="me/data", output=tmp_path / "count").totals.documents == documents
+        assert tokenloom.export(dataset="me/data", output=tmp_path / sample_by).rows.read == documents
+    with pytest.raises(UsageError, match=r"a\.txt has changed"):
+        tokenloom.export(dataset="me/data", output=tmp_path / "paragraph")
+
+
+def test_a_small_budget_says_what_it_will_download_before_it_does(hub, cli, bpe, tmp_path, monkeypatch):
+    """The files are listed with the sizes of C4's, and the first download ends the job."""
+    hub.commit("me/c4", {f"en/{n:04}.json.gz": ROW for n in range(1024)})
+    tree = servers._tree
+    monkeypatch.setattr(servers, "_tree", lambda files: {p: i | {"size": 320_000_000} for p, i in tree(files).items()})
+    hub.egress_spent = True
+
+    def said(files, budget):
+        flags = ["--tokenizer", bpe, "--train-units", budget, "--workers", 1, "--dry-run"]
+        return cli("prepare", f"hf://datasets/me/c4/en/{files}", "--output", tmp_path, *flags).err
+
+    assert "10,000,000 tokens will download up to 41.0 GB" in (err := said("*.gz", "10M")) and "fewer of its" in err
+    assert "will download" not in said("*.gz", "10B") + said("0000*", "10M")
