@@ -136,7 +136,7 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
         raise UsageError("export needs a folder to write. Add --output DIR.")
     check_sharding(settings)
     root, ours = scratch.scratch_root(execution, output), written_before(output)
-    inputs = [Input.of(source, ours) for source in settings.sources]
+    inputs = [Input.of(source, ours, seeded=False) for source in settings.sources]
     check_apart(output, inputs)
     files, clean_up = files_of(inputs), partial(scratch.remove_scratch, root)
     folder = OutputFolder(output, "export", execution.overwrite)
@@ -159,7 +159,7 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
 
 def _run(runner: Runner, settings: ExportSettings, inputs: list[Input], root: str, folder: OutputFolder) -> Manifest:
     key = scratch.step_key("rows", [each.key for each in inputs], bool(settings.num_shards))
-    writing = _Writing(settings.compression, storage.join(root, key), folder.url)
+    writing = _Writing(settings.compression, storage.join(root, key), folder.claim)
     tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)]
     results, spools = spool_in_order(runner, Stage("Reading", _rows, _Read, settings, tasks), writing.spools)
     reads = by_input(len(inputs), tasks, [each.slices for each in results])

@@ -15,11 +15,12 @@ from corpusio import storage
 from corpusio.columns import HASH
 from corpusio.compression import compress
 from corpusio.errors import InputError, TokenloomError, UsageError
-from corpusio.folders.manifest import InputRecord, Manifest, Rows, Shard, SourceRecord, find_manifest
+from corpusio.folders.manifest import InputRecord, Manifest, Rows, Shard, SourceRecord, find_manifest, to_json
 from corpusio.settings import ExportSettings, stored
 from corpusio.storage.local import explained
-from pipelines.engine.scratch import libraries
+from pipelines.engine.scratch import fingerprint, libraries
 from pipelines.export.job import DEFAULT_SHARD_SIZE, shard_path
+from pipelines.shards.claim import Claim
 from pipelines.shards.output_folder import OutputFolder
 
 Bucket = tuple[str, int]  # a source, and the first 16 bits of its rows' hashes
@@ -58,16 +59,15 @@ class Cuts:
         return bucket[0], bisect_right(firsts, bucket[1]) - 1, len(firsts)
 
 
-@dataclass(frozen=True)
 class UnorderedExport:
     """Each step may run again, and then does the same."""
 
-    output: str
-    settings: ExportSettings
-    overwrite: bool
+    def __init__(self, output: str, settings: ExportSettings, overwrite: bool) -> None:
+        self.output, self.settings, self.overwrite = output, settings, overwrite
+        self.claim = Claim.of(output, has_driver=False)
 
     def _folder(self) -> OutputFolder:
-        return OutputFolder(self.output, "export", self.overwrite)
+        return OutputFolder(self.output, "export", self.overwrite, self.claim)
 
     def check(self, sources: list[SourceRecord] | None = None) -> None:
         """Refuse a folder that holds another job, as far as can be told without the `sources`, or with them."""
@@ -102,6 +102,7 @@ class UnorderedExport:
         self.check(cuts.sources)
         with self._folder() as folder:
             folder.refuse(folder.unlisted(paths))
+            folder.fingerprint = fingerprint(stored(self.settings), cuts.sources, libraries())
             folder.begin(paths)
         return cuts
 
@@ -122,7 +123,7 @@ class UnorderedExport:
                 hashes += xxhash.xxh3_128_digest(line)
                 bounds.append(bounds[-1] + waiting.write(line))
             path = shard_path(shard, self.settings.compression)
-            with storage.create(self.output, path) as sink, compress(sink, self.settings.compression) as stream:
+            with storage.create(self.claim, path) as sink, compress(sink, self.settings.compression) as stream:
                 for number in np.frombuffer(hashes, HASH).argsort():
                     waiting.seek(bounds[number])
                     stream.write(waiting.read(bounds[number + 1] - bounds[number]))
@@ -142,7 +143,8 @@ class UnorderedExport:
             kind="export", settings=stored(self.settings), libraries=libraries(), sources=cuts.sources, shards=shards
         )
         with self._folder() as folder:
-            folder.finish(manifest)
+            if self.claim.is_held() or to_json(find_manifest(self.output)) != to_json(manifest):
+                folder.finish(manifest)
         return self.output
 
 

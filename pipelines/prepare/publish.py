@@ -61,10 +61,10 @@ def make_manifest(
 def publish(run: Run, manifest: Manifest, reused: int) -> TokenCounts:
     """Write what follows from the manifest, and then that."""
     folder, prepared, spec = run.folder, PreparedFolder(run.folder.url, manifest), run.plan.shaping.tokenizer
-    manifest.files = [storage.write(folder.url, path, data) for path, data in prepared.sidecars().items()]
-    manifest.files += save_tokenizer(spec, folder.url, TOKENIZER_FOLDER) if spec else []
+    manifest.files = [storage.write(folder.claim, path, data) for path, data in prepared.sidecars().items()]
+    manifest.files += save_tokenizer(spec, folder.claim, TOKENIZER_FOLDER) if spec else []
     for format in prepared.formats:
         format.annotate(prepared)
-    storage.write(folder.url, TOKEN_COUNTS, to_json(counts := counts_of(manifest, reused)))
+    storage.write(folder.claim, TOKEN_COUNTS, to_json(counts := counts_of(manifest, reused)))
     folder.finish(manifest, run.clean_up)
     return counts

@@ -8,10 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
 import msgspec
-from msgspec import Struct
 
 from corpusio import storage
-from corpusio.errors import InputError, StorageError, UsageError, decoding
+from corpusio.errors import InputError, StorageError, TokenloomError, UsageError, decoding
 from corpusio.folders.manifest import (
     COUNT_SETTINGS,
     FILE_COUNTS,
@@ -27,15 +26,19 @@ from corpusio.folders.manifest import (
     to_json,
 )
 from corpusio.folders.strays import find_strays
-from corpusio.settings import Reading
+from corpusio.settings import Reading, stored
 from corpusio.sources.dataset_folders import summary
-from corpusio.storage import Written
+from corpusio.storage import Entry, Written
 from corpusio.storage.local import PARTIAL_SUFFIX
+from pipelines.engine.records import intact
+from pipelines.engine.scratch import fingerprint, libraries
 from pipelines.inputs import Input, files_of
 from pipelines.shards.changes import changes
+from pipelines.shards.claim import Claim, Journal, overtaken
 
 log = logging.getLogger("tokenloom")
 
+_WRITE_SHARDS = ("export", "prepare")
 _FOREIGN = f"holds a {MANIFEST} that is not Tokenloom's. Choose another --output."
 _SHARDS = "holds Tokenloom's shards. Give the tokenizer an --output of its own."
 # For each job, whose folder it may not write to, and why. It may share any other, except that export and prepare
@@ -51,16 +54,9 @@ _REFUSALS = {
 }
 
 
-class _Journal(Struct):
-    """Stands in for the manifest while shards are written, so that a later run knows which files are Tokenloom's."""
-
-    paths: list[str]
-    kept: Manifest | None = None  # a finished split that the run is adding to
-
-
 @contextmanager
 def _locked(folder: str) -> Iterator[None]:
-    """Keep a second run out of a local folder. One that was made here and stays empty is removed again."""
+    """Keep a second run on this machine out of a local folder. A new one that stays empty is removed again."""
     if not storage.is_local(folder):
         yield
         return
@@ -96,13 +92,24 @@ def check_apart(output: str, inputs: list[Input], tokenizer: str | None = None) 
             raise UsageError(f"The input {storage.redact(url)} is inside {output}. Give --output a folder of its own.")
 
 
-class OutputFolder:
-    """Entering it locks the folder for a job, and refuses one that the job may not write to."""
+def _missing(files: list[Written], found: dict[str, Entry]) -> list[str]:
+    return [file.path for file in files if file.path not in found or found[file.path].size != file.size]
 
-    def __init__(self, url: str, job: str, overwrite: bool = False) -> None:
+
+class OutputFolder:
+    """Entering it locks the folder for a job, and refuses one that the job may not write to.
+
+    From `begin` on, every file is written to `claim`, in place of `url`.
+    """
+
+    def __init__(self, url: str, job: str, overwrite: bool = False, claim: Claim | None = None) -> None:
         self.url, self._job, self._overwrite = url, job, overwrite
-        self._journal = _Journal([])
+        self.claim = claim or Claim.of(url)
+        self.fingerprint = ""  # of this run's settings and inputs
+        self._journal = Journal(paths=[])
         self._manifest: Manifest | None = None
+        self._found: dict[str, Entry | None] = {}  # the journal and the manifest, as they were on entering
+        self._is_repeat = self._has_begun = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -116,27 +123,44 @@ class OutputFolder:
             self._lock = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._lock.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        """A run that finishes removes the scratch that it shares with this one, which then fails on a missing file."""
+        with self._lock:
+            if isinstance(error, TokenloomError) and not isinstance(error, UsageError) and self._is_overtaken():
+                raise overtaken(self.url) from error
+
+    def _is_overtaken(self) -> bool:
+        with suppress(TokenloomError):
+            if self._has_begun:
+                return not self.claim.is_held()
+            return self._job in _WRITE_SHARDS and not all(map(self._is_unchanged, self._found))
+        return False
+
+    def _stat(self, path: str) -> Entry | None:
+        return storage.stat(storage.join(self.url, path))
 
     def _has(self, path: str) -> bool:
-        return storage.stat(storage.join(self.url, path)) is not None
+        return self._stat(path) is not None
+
+    def _is_unchanged(self, path: str) -> bool:
+        return self._stat(path) == self._found[path]
 
     def _read_owners(self) -> set[str]:
         """Who has written here, as `_REFUSALS` names them. This also loads the manifest and the journal."""
-        owners = {owner for owner, mark in (("unfinished", JOURNAL), ("count", COUNT_SETTINGS)) if self._has(mark)}
-        writes_shards = self._job in ("export", "prepare")
-        if writes_shards and "unfinished" in owners:
-            with decoding(url := storage.join(self.url, JOURNAL), "Remove it, and run again."):
-                self._journal = msgspec.json.decode(storage.read(url), type=_Journal)
-            check_paths(url, self._journal.paths)
+        self._found = {path: self._stat(path) for path in (JOURNAL, MANIFEST)}
+        journal, writes_shards = self._found[JOURNAL], self._job in _WRITE_SHARDS
+        owners = {owner for owner, mark in (("unfinished", journal), ("count", self._has(COUNT_SETTINGS))) if mark}
+        if writes_shards and journal:
+            with decoding(journal.url, "Remove it, and run again."):
+                self._journal = msgspec.json.decode(storage.read(journal), type=Journal)
+            check_paths(journal.url, self._journal.paths)
         try:
             self._manifest = find_manifest(self.url)
         except InputError:
             if writes_shards and self._overwrite:
                 return owners
             raise
-        if self._has(MANIFEST):
+        if self._manifest or self._found[MANIFEST]:
             owners.add(self._manifest.kind if self._manifest else "foreign")
         return owners
 
@@ -145,6 +169,9 @@ class OutputFolder:
 
         `extra` holds more of the manifest's fields that must be the same.
         """
+        self.fingerprint = fingerprint(
+            self._job, stored(settings), [each.contents for each in inputs], extra, libraries()
+        )
         manifest = self._manifest or self._journal.kept
         if manifest is None:
             return None
@@ -156,15 +183,15 @@ class OutputFolder:
                 f"{self.url} holds a finished job with other settings: {'; '.join(found[:6])}. "
                 "Add --overwrite to replace it, or choose another --output."
             )
+        self._is_repeat = not found
         return None if found else manifest
 
-    def _sizes(self) -> dict[str, int]:
-        return {entry.url.removeprefix(storage.join(self.url, "")): entry.size for entry in storage.walk(self.url)}
+    def _files(self) -> dict[str, Entry]:
+        return {entry.url.removeprefix(storage.join(self.url, "")): entry for entry in storage.walk(self.url)}
 
     def missing(self, files: list[Written]) -> list[str]:
         """By names and sizes. `verify` is the full check."""
-        sizes = self._sizes()
-        return [file.path for file in files if sizes.get(file.path) != file.size]
+        return _missing(files, self._files())
 
     def is_done(self, manifest: Manifest | None, then: Callable[[], object] = lambda: None) -> bool:
         """Whether an earlier run of this job left nothing to do. If it stopped inside `finish`, that is completed."""
@@ -172,9 +199,9 @@ class OutputFolder:
             return False
         if manifest.kind == "prepare" and not self._has(TOKEN_COUNTS):
             return False
-        if self._has(JOURNAL):
+        if (journal := self._found[JOURNAL]) and self._journal.job in ("", self.fingerprint):
             then()
-            storage.delete([storage.join(self.url, JOURNAL)])
+            storage.delete([journal])
         return True
 
     def _own(self) -> set[str]:
@@ -187,7 +214,7 @@ class OutputFolder:
 
     def unlisted(self, paths: list[str]) -> list[str]:
         """Those of some paths where a file stands that no manifest or journal says is Tokenloom's."""
-        return sorted(self._sizes().keys() & set(paths) - self._own())
+        return sorted(self._files().keys() & set(paths) - self._own())
 
     def refuse(self, paths: list[str]) -> None:
         if paths:
@@ -196,24 +223,57 @@ class OutputFolder:
                 "write. Move that away, or choose another --output."
             )
 
+    def _take(self, journal: Journal) -> None:
+        """Only from the state in which this run found the folder, since all its checks were of that."""
+        if not all(map(self._is_unchanged, self._found)):
+            raise overtaken(self.url)
+        self.claim.put_journal(journal, self._found[JOURNAL])
+        self._has_begun = True
+        self.claim.check()
+        if not self._is_unchanged(MANIFEST):  # a whole run may fit between two requests
+            self.claim.release()
+            raise overtaken(self.url)
+
     def begin(self, paths: list[str], kept: Manifest | None = None) -> None:
-        """Withdraw the manifest, and remove every file of Tokenloom's but those about to be written, and `kept`."""
-        own = self._own()
-        wanted = {*paths, *(file.path for file in (kept.all_files() if kept else ()))}
-        storage.write(self.url, JOURNAL, msgspec.json.encode(_Journal(sorted(own | wanted), kept)))
-        storage.delete([storage.join(self.url, MANIFEST)])
-        storage.delete(storage.join(self.url, path) for path in own - wanted)
+        """Take the folder, withdraw its manifest, and remove the files of Tokenloom's that this job has no use for."""
+        own, staying = self._own(), {file.path for file in (kept.all_files() if kept else ())}
+        self._take(Journal(run=self.claim.run, job=self.fingerprint, paths=sorted({*own, *paths, *staying}), kept=kept))
+        # Another job's files go even where they will be replaced. A write on its way from that job, conditional on
+        # the version there, could otherwise land on a later run's file: on S3, equal bytes have equal versions.
+        if not self.fingerprint or (self._journal.job == self.fingerprint if self._found[JOURNAL] else self._is_repeat):
+            staying |= set(paths)
         if storage.is_local(self.url):
-            storage.delete(entry.url for entry in storage.walk(self.url) if entry.url.endswith(PARTIAL_SUFFIX))
-            for folder in {os.path.dirname(path) for path in own - wanted} - {""}:
+            partial = [entry.url for entry in storage.walk(self.url) if entry.url.endswith(PARTIAL_SUFFIX)]
+            self.claim.check()
+            storage.delete(partial)
+        if manifest := self._stat(MANIFEST):
+            self.claim.delete([manifest])
+        storage.sync(self.url)  # or a power cut could bring the manifest back
+        if going := own - staying:
+            self.claim.delete([entry for path, entry in self._files().items() if path in going])
+        if storage.is_local(self.url):
+            for folder in {os.path.dirname(path) for path in going} - {""}:
                 with suppress(OSError):
                     os.removedirs(storage.join(self.url, folder))  # as far as they are empty
 
     def finish(self, manifest: Manifest, then: Callable[[], object] = lambda: None) -> None:
         """`then` cleans up. The journal outlasts it, so that a rerun can tell that it may have been cut short."""
-        storage.write(self.url, MANIFEST, to_json(manifest))
+        paths = [file.path for file in manifest.all_files()] + [TOKEN_COUNTS] * (manifest.kind == "prepare")
+        storage.sync(self.url, paths)
+        written = storage.write(self.claim, MANIFEST, to_json(manifest))
+        storage.sync(self.url)
         then()
-        storage.delete([storage.join(self.url, JOURNAL)])
+        files = self._files()
+        if not intact(self.url, [written]):
+            raise overtaken(self.url)
+        # What an earlier run had on its way may have arrived since `begin`.
+        if _missing(manifest.all_files(), files) or not files.keys() >= set(paths):
+            self.claim.withdraw(manifest, files[MANIFEST])
+            raise overtaken(self.url)
+        if late := files.keys() & set(self._journal.paths) - set(paths):
+            self.claim.delete([files[path] for path in late])
+        self.claim.release()
+        self._has_begun, self._found = False, {}
         if strays := find_strays(self.url, manifest):
             log.warning(
                 "%s also holds files that this job did not write, and that a reader may take for shards: %s. "
