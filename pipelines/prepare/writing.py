@@ -19,7 +19,7 @@ def describe_writing(run: Run, ledgers: JobLedgers, encoded: Encoded) -> Writing
     pieces: dict[str, Sequence[Collection[int]]] = {"train": encoded.accounts, "validation": ledgers.validation_pieces}
     fields = settle_types(settings.keep_fields, account.field_types(plan, encoded), run.kept)
     return Writing(
-        output=run.folder.url,
+        output=run.folder.claim,
         layout=plan.layout,
         spools=encoded.folder,
         origins={split: account.origins(plan, run.inputs, encoded, pieces[split]) for split in plan.splits},

@@ -61,6 +61,7 @@ def earlier(folder: str, fingerprint: str, overwrite: bool) -> tuple[TrainingRec
 
 def save(folder: str, record: TrainingRecord, files: Files) -> None:
     """tokenizer.json goes first and comes last, so that a half-written folder does not load."""
+    folder = storage.Durable(folder)
     stale = (storage.join(folder, name) for name in ("tokenizer.json", *_OVERRIDING))
     storage.delete([url for url in stale if storage.stat(url)])
     written = [Written(name, len(files[name]), xxhash.xxh3_128_hexdigest(files[name])) for name in _FILES]
