@@ -4,9 +4,10 @@ import msgspec
 from msgspec import Struct
 
 from corpusio import storage
-from corpusio.errors import decoding
+from corpusio.errors import InputError, decoding
 from corpusio.folders.manifest import FORMAT_VERSION, Counts, RejectedRow, Rows, T, from_json
 from corpusio.settings import CountSettings
+from corpusio.storage.web import query_of
 
 
 class GroupCount(Struct, frozen=True):
@@ -44,6 +45,20 @@ class SavedSettings(Struct, kw_only=True):
     tokenizers: list[SavedTokenizer]
     commits: dict[str, str]  # by source: the Hub commit that was counted
     libraries: dict[str, str]
+    without_query: list[str] = []  # the URLs in `settings` that had one
+
+    def check_repeatable(self, folder: str) -> None:
+        if self.without_query:
+            raise InputError(
+                f"{folder} is the count of {self.without_query[0]} with a query, which was not saved, as it may be a "
+                f"secret. Run `tokenloom count` again with the whole URL and --output {folder}. It reads only what "
+                "has changed."
+            )
+
+
+def urls_with_query(settings: CountSettings) -> list[str]:
+    paths = (path for source in settings.sources for path in source.path)
+    return [storage.redact(path) for path in paths if storage.is_web(path) and query_of(path)]
 
 
 class HistoryEntry(Struct, kw_only=True):

@@ -19,7 +19,15 @@ from corpusio.folders.manifest import (
     Counts,
     to_json,
 )
-from corpusio.folders.saved_count import FileCount, HistoryEntry, SavedSettings, SavedTokenizer, read_json, read_lines
+from corpusio.folders.saved_count import (
+    FileCount,
+    HistoryEntry,
+    SavedSettings,
+    SavedTokenizer,
+    read_json,
+    read_lines,
+    urls_with_query,
+)
 from corpusio.readers import check_has_fields
 from corpusio.settings import CountSettings, redacted
 from corpusio.sources.listing import list_source
@@ -48,6 +56,7 @@ def recount(execution: Execution) -> Counted:
     folder = execution.output or ""
     if (saved := read_json(folder, COUNT_SETTINGS, SavedSettings)) is None:
         raise InputError(f"{folder} holds no saved count. Make one with `tokenloom count INPUT --output {folder}`.")
+    saved.check_repeatable(folder)
     settings = saved.settings
 
     def restore(tokenizer: SavedTokenizer) -> TokenizerSpec:
@@ -87,7 +96,7 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
         counts = summarise(rows, tokenizers, counter.reused, settings.by)
         if output:
             commits = {s.name: each.commit for s, each in zip(settings.sources, listings, strict=True) if each.commit}
-            counts = _save(output, settings, commits, tokenizers, rows, counts)
+            counts = _save(storage.Durable(output), settings, commits, tokenizers, rows, counts)
     return counts, rows
 
 
@@ -129,6 +138,7 @@ def _save(
         tokenizers=[SavedTokenizer(spec.name, spec.sha256) for spec in tokenizers],
         commits=commits,
         libraries=libraries(),
+        without_query=urls_with_query(settings),
     )
     for spec in tokenizers:
         save_tokenizer(spec, folder, f"{COUNT_TOKENIZERS}/{spec.sha256}")
