@@ -10,17 +10,21 @@ from typing import Any
 
 import apache_beam as beam
 import msgspec
+from apache_beam.options.pipeline_options import DirectOptions
 
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import Counts
 from corpusio.readers import read_piece
+from corpusio.sources.hub import unseeded
 from corpusio.sources.listing import list_source
 from corpusio.sources.pieces import plan_pieces
 from corpusio.sources.records import Piece
 from corpusio.sources.source import Source
+from corpusio.storage import redact
 from tokenizer.encode import get_encoder
 from tokenizer.load import load_tokenizer
 from tokenizer.spec import TokenizerSpec
+from transforms import secret_urls
 from transforms.chunk import chunk_text
 from transforms.count import count_text
 from transforms.segment import Segmenter, SegmenterName
@@ -55,7 +59,7 @@ def _with_floats(value: Any) -> Any:
 
 
 def _read(piece: Piece, source: Source) -> Iterator[Document]:
-    for batch in read_piece(source, piece, extra=None):
+    for batch in read_piece(source, secret_urls.restored(piece), extra=None):
         for name, count in (("rejected_rows", len(batch.rejected)), ("filtered_rows", batch.filtered)):
             if count:
                 beam.metrics.Metrics.counter("tokenloom", name).inc(count)
@@ -74,9 +78,16 @@ class ReadSources(beam.PTransform):
         self.urls: list[str] = []  # of the files, once listed
 
     def expand(self, begin: Any) -> beam.PCollection:
-        pieces = [
-            (piece, source) for source in self._sources for piece in plan_pieces(source, list_source(source).files)
-        ]
+        in_children = begin.pipeline.options.view_as(DirectOptions).direct_running_mode == "multi_processing"
+        pieces = []
+        for source in self._sources:
+            files = unseeded(list_source(source)).files
+            secret = next(filter(secret_urls.has_secret, (file.entry.url for file in files)), None)
+            if secret and type(begin.pipeline.runner).__name__ == "DataflowRunner":  # before it starts any machine
+                raise secret_urls.out_of_reach(secret)
+            template = source.chat_template and redact(source.chat_template)
+            public = msgspec.structs.replace(source, path=(), chat_template=template)
+            pieces += [(piece, public) for piece in secret_urls.withheld(plan_pieces(source, files), in_children)]
         self.urls = list({part.file.entry.url: None for piece, _ in pieces for part in piece.slices})
         return begin | beam.Create(pieces).with_output_types(Any) | beam.FlatMapTuple(_read)
 
