@@ -33,6 +33,8 @@ class DataflowService(Server):
         super().reset()
         self.jobs, self.states, self.errors = [], {}, {}
         self.hold = False  # leave jobs running until they are cancelled
+        self.delay = 0  # polls for which a job seems to run
+        self.warnings = []
 
     @property
     def flags(self):
@@ -50,13 +52,17 @@ class DataflowService(Server):
 
         job_id, _, detail = request.path.partition("/jobs/")[2].partition("/")
         if request.method == "POST":
-            job_id = self._create(json.loads(request.body))
-        elif request.method == "PUT":
+            return json_reply({"id": self._create(json.loads(request.body))})  # a new job has no state yet
+        if request.method == "PUT":
             self.states[job_id] = JobState(json.loads(request.body)["requestedState"]).name
         elif detail == "messages":
             message = {"time": "2030-01-01T00:00:00Z", "messageImportance": "JOB_MESSAGE_ERROR"}
             errors = [message | {"messageText": self.errors[job_id]}] if job_id in self.errors else []
-            return json_reply({"jobMessages": errors})
+            warning = message | {"messageImportance": "JOB_MESSAGE_WARNING"}
+            return json_reply({"jobMessages": [warning | {"messageText": text} for text in self.warnings] + errors})
+        elif self.delay:
+            self.delay -= 1
+            return json_reply({"id": job_id, "currentState": "JOB_STATE_RUNNING"})
         return json_reply({"id": job_id, "currentState": self.states[job_id]})
 
     def _create(self, job):

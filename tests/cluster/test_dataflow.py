@@ -25,6 +25,11 @@ def flags(dataflow, gcs):
     return [*dataflow.flags, f"--temp_location={gcs}/tmp"]
 
 
+@pytest.fixture(autouse=True)
+def _poll_at_once(monkeypatch):
+    monkeypatch.setattr("pipelines.engine.cluster.dataflow_job.POLL_SECONDS", 0)
+
+
 @pytest.fixture
 def rows(gcs):
     return put_rows(gcs, "rows.jsonl", ["one two", "three"])
@@ -107,6 +112,40 @@ def test_a_job_that_the_service_refuses_is_one_line(cli, dataflow, flags, rows):
     done = cli("count", rows, *flags)
     assert done.code == 1
     assert re.fullmatch(r"Counting\.\.\.\nError: Counting: DataflowRunner failed: 403 .*\n", done.err)
+
+
+@pytest.mark.parametrize("status", [403, 429, 503])
+def test_a_failed_poll_is_asked_again(cli, dataflow, flags, rows, status):
+    dataflow.delay = 1
+    dataflow.fail(status, times=3, pattern=r"GET .*/job-1(\?|$)")
+    dataflow.fail(status, pattern="messages")
+    done = cli("count", rows, "--json", *flags)
+    assert (done.json["totals"]["words"], done.err.count("cannot get the state of job job-1")) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("refused", "state", "said"),
+    [("GET", "CANCELLED", "was cancelled"), ("GET|PUT", "RUNNING", "`gcloud dataflow jobs cancel job-1 --project")],
+)
+def test_a_job_that_cannot_be_followed_is_cancelled(cli, dataflow, flags, rows, monkeypatch, refused, state, said):
+    monkeypatch.setattr("pipelines.engine.cluster.dataflow_job.MOST_FAILED_POLLS", 3)
+    dataflow.hold = True
+    dataflow.fail(403, times=99, pattern=f"^({refused})")
+    done = cli("count", rows, *flags)
+    assert (done.code, dataflow.states) == (1, {"job-1": f"JOB_STATE_{state}"}) and said in done.err
+
+
+def test_the_services_warnings_are_shown_once_while_the_job_runs(cli, dataflow, flags, rows):
+    dataflow.delay, dataflow.warnings = 3, ["Autoscaling: Unable to reach resize target. QUOTA_EXCEEDED: 'CPUS'."]
+    done = cli("count", rows, *flags)
+    assert (done.code, done.err.count(f"Counting: Dataflow says: {dataflow.warnings[0]}")) == (0, 1)
+
+
+def test_s3_is_refused_at_launch_unless_an_image_may_hold_the_keys(cli, dataflow, flags, s3):
+    rows = put_rows(s3, "rows.jsonl", ["one two"])
+    done = cli("count", rows, *flags)
+    assert (done.code, dataflow.requests) == (2, []) and "no AWS keys" in done.err
+    assert cli("count", rows, *flags, "--sdk_container_image=images.example/loom:1").code == 0
 
 
 def test_ctrl_c_cancels_the_job_and_removes_its_stage(dataflow, flags, gcs, rows):

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from corpusio import storage
 from corpusio.errors import TokenloomError, UsageError
+from pipelines.engine.cluster.dataflow_job import DataflowJob
 from pipelines.engine.cluster.service import Service
 from pipelines.engine.cluster.wheel import build_wheel
 from pipelines.execution import Execution
@@ -31,6 +32,14 @@ class Dataflow(Service):
         self._name = f"{(values.job_name or 'tokenloom')[:30]}-{uuid.uuid4().hex[:6]}"
         self._stages = 0
         self._flags: list[str] = []
+
+    def check(self, urls: list[str]) -> None:
+        image = self._values.sdk_container_image or self._values.worker_harness_container_image
+        if not image and (url := next((url for url in urls if storage.scheme(url) == "s3"), None)):
+            raise UsageError(
+                f"{storage.redact(url)}: Dataflow's workers have no AWS keys, and a job is no safe place for them. "
+                "Copy the data to gs://, or give --sdk_container_image an image that can sign in to S3."
+            )
 
     def start(self, stack: ExitStack) -> None:
         values, workers = self._values, self._execution.workers
@@ -64,4 +73,4 @@ class Dataflow(Service):
             )
         page = f"https://console.cloud.google.com/dataflow/jobs/{values.region}/{result.job_id()}"
         logging.getLogger("tokenloom").info(f"{label}: Dataflow job {result.job_id()}, {page}?project={values.project}")
-        return super().wait(label, result)
+        return DataflowJob(label, result, values.project, values.region).follow()
