@@ -41,7 +41,7 @@ class Dataflow(Service):
                 "Copy the data to gs://, or give --sdk_container_image an image that can sign in to S3."
             )
 
-    def start(self, stack: ExitStack) -> None:
+    def start(self, stack: ExitStack, folder: str) -> None:
         values, workers = self._values, self._execution.workers
         service = [*(values.dataflow_service_options or ()), *(values.experiments or ())]
         # Dataflow starts a process for each core, and one task keeps a core busy.
