@@ -102,7 +102,7 @@ class UnorderedExport:
         self.check(cuts.sources)
         with self._folder() as folder:
             folder.refuse(folder.unlisted(paths))
-            folder.fingerprint = fingerprint(stored(self.settings), cuts.sources, libraries())
+            folder.claim.job = fingerprint(stored(self.settings), cuts.sources, libraries())
             folder.begin(paths)
         return cuts
 

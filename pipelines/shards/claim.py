@@ -28,7 +28,7 @@ from corpusio.storage.base import ABSENT, Conflict
 from corpusio.storage.local import explained
 from pipelines.engine.records import intact
 
-_HEAD = 64  # bytes of a journal, which hold its `run`
+_HEAD = 96  # bytes of a journal, which hold its `run` and `job`
 
 
 class Journal(Struct, kw_only=True):
@@ -64,6 +64,7 @@ class Claim(storage.Durable):
     """
 
     run: str
+    job = ""  # as in the journal
     driver: str | None  # its host's name
 
     @classmethod
@@ -75,15 +76,19 @@ class Claim(storage.Durable):
     def _stat(self, path: str) -> Entry | None:
         return storage.stat(storage.join(self, path))
 
-    def is_held(self) -> bool:
+    def _journal_head(self) -> bytes:
         if storage.is_local(self):  # NFS may answer a stat from its cache, but never an open
             url = storage.join(self, JOURNAL)
             with explained("read", url), suppress(FileNotFoundError), open(url, "rb") as stream:
-                return self.run.encode() in stream.read(_HEAD)
-        elif journal := self._stat(JOURNAL):
-            with suppress(InputError):  # it was replaced just now
-                return self.run.encode() in _head(journal)
-        return False
+                return stream.read(_HEAD)
+        else:
+            for _ in range(3):
+                with suppress(InputError):  # it was replaced just now
+                    return _head(journal) if (journal := self._stat(JOURNAL)) else b""
+        return b""
+
+    def is_held(self) -> bool:
+        return self.run.encode() in self._journal_head()
 
     def check(self) -> None:
         if not self.is_held():
@@ -130,7 +135,8 @@ class Claim(storage.Durable):
             return
         listed = {file.path: file for file in manifest.all_files()}
         if written and written.path == MANIFEST:
-            whole = not intact(self, [written]) or (not self._stat(JOURNAL) and intact(self, list(listed.values())))
+            ours = intact(self, [written])
+            whole = not ours or (not self._holds_another_job() and intact(self, list(listed.values())))
         else:
             whole = intact(self, [listed[path] for path in paths & listed.keys()])
             if TOKEN_COUNTS in paths and manifest.kind == "prepare":
@@ -139,6 +145,11 @@ class Claim(storage.Durable):
                 storage.delete([storage.join(self, written.path)])
         if not whole:
             self.withdraw(manifest, entry)
+
+    def _holds_another_job(self) -> bool:
+        """A run of the same job removes no file of this one's, and may have written the very same manifest."""
+        head = self._journal_head()
+        return bool(head) and not (self.job and self.job.encode() in head)
 
     def _has_counts_of(self, manifest: Manifest) -> bool:
         if (entry := self._stat(TOKEN_COUNTS)) is None:

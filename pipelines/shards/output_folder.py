@@ -105,7 +105,6 @@ class OutputFolder:
     def __init__(self, url: str, job: str, overwrite: bool = False, claim: Claim | None = None) -> None:
         self.url, self._job, self._overwrite = url, job, overwrite
         self.claim = claim or Claim.of(url)
-        self.fingerprint = ""  # of this run's settings and inputs
         self._journal = Journal(paths=[])
         self._manifest: Manifest | None = None
         self._found: dict[str, Entry | None] = {}  # the journal and the manifest, as they were on entering
@@ -169,7 +168,7 @@ class OutputFolder:
 
         `extra` holds more of the manifest's fields that must be the same.
         """
-        self.fingerprint = fingerprint(
+        self.claim.job = fingerprint(
             self._job, stored(settings), [each.contents for each in inputs], extra, libraries()
         )
         manifest = self._manifest or self._journal.kept
@@ -199,7 +198,7 @@ class OutputFolder:
             return False
         if manifest.kind == "prepare" and not self._has(TOKEN_COUNTS):
             return False
-        if (journal := self._found[JOURNAL]) and self._journal.job in ("", self.fingerprint):
+        if (journal := self._found[JOURNAL]) and self._journal.job in ("", self.claim.job):
             then()
             storage.delete([journal])
         return True
@@ -231,16 +230,17 @@ class OutputFolder:
         self._has_begun = True
         self.claim.check()
         if not self._is_unchanged(MANIFEST):  # a whole run may fit between two requests
-            self.claim.release()
+            if not self._found[JOURNAL] and self._has(MANIFEST):  # otherwise only ours still lists some files
+                self.claim.release()
             raise overtaken(self.url)
 
     def begin(self, paths: list[str], kept: Manifest | None = None) -> None:
         """Take the folder, withdraw its manifest, and remove the files of Tokenloom's that this job has no use for."""
         own, staying = self._own(), {file.path for file in (kept.all_files() if kept else ())}
-        self._take(Journal(run=self.claim.run, job=self.fingerprint, paths=sorted({*own, *paths, *staying}), kept=kept))
+        self._take(Journal(run=self.claim.run, job=self.claim.job, paths=sorted({*own, *paths, *staying}), kept=kept))
         # Another job's files go even where they will be replaced. A write on its way from that job, conditional on
         # the version there, could otherwise land on a later run's file: on S3, equal bytes have equal versions.
-        if not self.fingerprint or (self._journal.job == self.fingerprint if self._found[JOURNAL] else self._is_repeat):
+        if not self.claim.job or (self._journal.job == self.claim.job if self._found[JOURNAL] else self._is_repeat):
             staying |= set(paths)
         if storage.is_local(self.url):
             partial = [entry.url for entry in storage.walk(self.url) if entry.url.endswith(PARTIAL_SUFFIX)]
