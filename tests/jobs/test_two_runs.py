@@ -141,18 +141,24 @@ def test_a_write_whose_answer_is_lost_is_no_conflict(s3, s3_proxy, job, short_pa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seeds", "holding"), [((1, 2), None), ((1, 2), 2)], ids=["new", "overwriting"])
-def test_wherever_a_run_is_paused(place, job, seeds, holding):
+@pytest.mark.parametrize(
+    ("place", "job", "holding"),
+    [("s3", "prepare", None), ("s3", "export", 2), ("gcs", "export", 2), ("disk", "prepare", 2)],
+    indirect=["place", "job"],
+)
+def test_wherever_a_run_is_paused(place, job, holding):
+    successes = []
     for number in count(1):
-        first, second, folder = place.race(job, lambda _, n, number=number: n == number, seeds, holding)
+        first, second, folder = place.race(job, lambda _, n, number=number: n == number, holding=holding)
         if second is None:
             break
-        assert [first, second].count("done") == 1, (first, second)
+        successes.append([first, second].count("done"))
         if storage.stat(f"{folder}/manifest.json") is None:
             assert holding and place.root.startswith("s3"), "only there can a late removal hit an equal file"
             job(folder, 2, 1, overwrite=False)
         assert tokenloom.verify(folder).faults == []
-    assert number > 6
+    # The last change removes the journal. By then the first run has finished, and --overwrite may replace it.
+    assert len(successes) > 6 and set(successes[:-2] if holding else successes) == {1}
 
 
 @pytest.fixture
