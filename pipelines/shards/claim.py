@@ -47,6 +47,11 @@ def overtaken(folder: str) -> StorageError:
     )
 
 
+def paths_of(manifest: Manifest) -> list[str]:
+    """All that a finished job wrote before its manifest."""
+    return [file.path for file in manifest.all_files()] + [TOKEN_COUNTS] * (manifest.kind == "prepare")
+
+
 def version_of(entry: Entry | None) -> str:
     return entry.version if entry else ABSENT
 
@@ -159,6 +164,5 @@ class Claim(storage.Durable):
 
     def withdraw(self, manifest: Manifest, entry: Entry) -> None:
         """Call a folder unfinished again."""
-        paths = [file.path for file in manifest.all_files()] + [TOKEN_COUNTS] * (manifest.kind == "prepare")
-        self.put_journal(Journal(paths=paths), replacing=None)
+        self.put_journal(Journal(paths=paths_of(manifest)), replacing=None)
         storage.delete([entry])

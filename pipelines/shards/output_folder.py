@@ -34,7 +34,7 @@ from pipelines.engine.records import intact
 from pipelines.engine.scratch import fingerprint, libraries
 from pipelines.inputs import Input, files_of
 from pipelines.shards.changes import changes
-from pipelines.shards.claim import Claim, Journal, overtaken
+from pipelines.shards.claim import Claim, Journal, overtaken, paths_of
 
 log = logging.getLogger("tokenloom")
 
@@ -258,7 +258,7 @@ class OutputFolder:
 
     def finish(self, manifest: Manifest, then: Callable[[], object] = lambda: None) -> None:
         """`then` cleans up. The journal outlasts it, so that a rerun can tell that it may have been cut short."""
-        paths = [file.path for file in manifest.all_files()] + [TOKEN_COUNTS] * (manifest.kind == "prepare")
+        paths = paths_of(manifest)
         storage.sync(self.url, paths)
         written = storage.write(self.claim, MANIFEST, to_json(manifest))
         storage.sync(self.url)

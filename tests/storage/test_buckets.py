@@ -14,6 +14,7 @@ import pytest
 from corpusio import storage
 from corpusio.errors import InputError, StorageError, UsageError
 from corpusio.storage import buckets, remote
+from corpusio.storage.base import ABSENT, Conflict
 from tests.servers import Reply, Server, json_reply
 
 PART = 5 * 2**20  # the least that S3 allows
@@ -160,8 +161,6 @@ def test_keys_in_a_bucket_url_are_refused_and_not_repeated():
 
 @pytest.mark.parametrize("size", [10, pytest.param(PART + 10, marks=pytest.mark.slow)])
 def test_a_conditional_write_replaces_only_the_version_that_it_names(cloud, size):
-    from corpusio.storage.base import ABSENT, Conflict
-
     bucket, _ = cloud
 
     def write(mark, replacing, meanwhile=lambda: None):
