@@ -30,6 +30,10 @@ _KEEP_MEMORY = {
 }
 
 
+def worker_environment() -> dict[str, str]:
+    return _KEEP_MEMORY | dict(os.environ) | _ONE_THREAD
+
+
 class Pool:
     """Starts at once and returns, so that Beam is imported while the driver plans."""
 
@@ -43,7 +47,7 @@ class Pool:
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=self._output,
-            env=_KEEP_MEMORY | dict(os.environ) | _ONE_THREAD,
+            env=worker_environment(),
             start_new_session=True,  # Ctrl-C is the driver's to handle
         )
         self._heard = False
