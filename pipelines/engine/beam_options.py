@@ -9,17 +9,44 @@ from corpusio.errors import UsageError
 from pipelines.engine.beam_import import quiet_beam
 from pipelines.execution import Execution
 
-_RUNNERS = ("Direct", "FnApi", "Dataflow", "Flink", "Portable", "Spark", "Prism")
+_RUNNERS = (
+    *(f"{name}Runner" for name in ("Direct", "FnApi", "Dask", "Dataflow", "Flink", "Portable", "Spark", "Prism")),
+    "slurm",
+)
+
+# Beam learns these from Flink's job server, long after a command line must be split and a mistyped option refused.
+FLINK_OPTIONS = {
+    int: """
+        auto_watermark_interval checkpoint_timeout_millis checkpointing_interval environment_expiration_millis
+        execution_retry_delay file_input_split_max_size_m_b job_check_interval_in_secs latency_tracking_interval
+        max_bundle_size max_bundle_time_mills min_pause_between_checkpoints num_concurrent_checkpoints
+        number_of_execution_retries shutdown_sources_after_idle_ms source_static_split_threshold_mb
+    """,
+    str: """
+        checkpointing_mode default_environment_config default_environment_type execution_mode_for_batch flink_conf_dir
+        report_checkpoint_duration savepoint_path semi_persist_dir state_backend state_backend_factory
+        state_backend_storage_path
+    """,
+    bool: """
+        allow_non_restored_state attached_mode auto_balance_write_files_sharding_enabled disable_metrics
+        enable_heap_dumps enable_stable_input_drain externalized_checkpoints_enabled fail_on_checkpointing_errors
+        faster_copy finish_bundle_before_checkpointing force_slot_sharing_group force_unaligned_checkpoint_enabled
+        load_balance_bundles object_reuse operator_chaining re_iterable_group_by_key_result retain_docker_containers
+        retain_externalized_checkpoints_on_cancellation unaligned_checkpoint_enabled use_data_stream_for_batch
+    """,
+}
+# Beam declares these in a module that cannot be imported without Dask.
+_DASK_OPTIONS = {int: "dask_connection_timeout dask_partition_size", str: "dask_client_address dask_scheduler_file"}
 
 
 def runner_name(execution: Execution) -> str:
     """As Beam spells it. Like Beam, this takes any case, with or without the suffix."""
     for name in _RUNNERS:
-        if execution.runner.lower().removesuffix("runner") == name.lower():
-            return f"{name}Runner"
+        if execution.runner.lower().removesuffix("runner") == name.lower().removesuffix("runner"):
+            return name
     raise UsageError(
-        f"Tokenloom has no runner {execution.runner!r}. Use DirectRunner, DataflowRunner, FlinkRunner or, "
-        "for any other job server, PortableRunner."
+        f"Tokenloom has no runner {execution.runner!r}. Use DirectRunner, slurm, DaskRunner, DataflowRunner, "
+        "FlinkRunner or, for any other job server, PortableRunner."
     )
 
 
@@ -45,6 +72,12 @@ def parse(words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         from apache_beam.options.pipeline_options import PipelineOptions
 
     parser = _Parser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
+    for kind, names in (*FLINK_OPTIONS.items(), *_DASK_OPTIONS.items()):
+        for name in names.split():
+            if kind is bool:
+                parser.add_argument(f"--{name}", action="store_true")
+            else:
+                parser.add_argument(f"--{name}", type=kind)
     for group in _subclasses(PipelineOptions):
         if group.__module__ == PipelineOptions.__module__ and "_add_argparse_args" in vars(group):
             group._add_argparse_args(parser)  # type: ignore[attr-defined]
