@@ -1,13 +1,18 @@
-"""A Flink job server for the tests, and for trying Flink by hand: `python -m tests.cluster.flink` prints its path.
+"""Flink for the tests, and for trying it by hand: `python -m tests.cluster.flink` prints the path of a job server.
 
 Beam's one-file job server is these same classes, shaded. Here Maven fetches them as separate jars, and a jar
 that holds only a manifest ties them together.
 """
 
 import hashlib
+import json
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
+
+from tests.cluster.helpers import wait_for
+from tests.cluster.network import NODES
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 _POM = Path(__file__).with_name("pom.xml")
@@ -36,6 +41,63 @@ def job_server_jar():
             archive.writestr("META-INF/MANIFEST.MF", "\n".join([*folded, ""]))
         partial.rename(jar)
     return jar
+
+
+_CONFIGURATION = """
+jobmanager.rpc.address: head
+jobmanager.memory.process.size: 1g
+rest.address: head
+taskmanager.numberOfTaskSlots: 1
+taskmanager.cpu.cores: 1
+taskmanager.memory.task.heap.size: 512m
+taskmanager.memory.task.off-heap.size: 512m
+taskmanager.memory.framework.heap.size: 128m
+taskmanager.memory.framework.off-heap.size: 128m
+taskmanager.memory.jvm-metaspace.size: 256m
+taskmanager.memory.jvm-overhead.min: 192m
+taskmanager.memory.jvm-overhead.max: 192m
+taskmanager.memory.managed.size: 256m
+taskmanager.memory.network.min: 64m
+taskmanager.memory.network.max: 64m
+heartbeat.timeout: 5 min
+pekko.ask.timeout: 2 min
+cluster.registration.initial-timeout: 20 s
+io.tmp.dirs: {folder}
+"""
+_POOL = ["-P", "-m", "apache_beam.runners.worker.worker_pool_main", "--service_port=50000"]
+_ASK = (
+    "import sys, urllib.request as web; print(web.build_opener(web.ProxyHandler({})).open(sys.argv[1]).read().decode())"
+)
+
+
+class FlinkCluster:
+    """A standalone cluster on the hosts of a `Network`: a job manager, and on each node a task manager and a pool."""
+
+    def __init__(self, network, env):
+        self.network, self._env, self._jar = network, env, job_server_jar()
+        (network.folder / "flink-conf.yaml").write_text(_CONFIGURATION.format(folder=network.folder))
+        self._java("head", "entrypoint.StandaloneSessionClusterEntrypoint")
+        for node in NODES:
+            self._java(node, "taskexecutor.TaskManagerRunner", f"-Dtaskmanager.host={node}")
+            network.start(node, f"{node}-pool.log", sys.executable, *_POOL, env=env)
+        self.flags = [
+            *("--runner", "FlinkRunner", "--flink_job_server_jar", self._jar, "--flink_master", "head:8081"),
+            *("--environment_type", "EXTERNAL", "--environment_config", "localhost:50000", "--workers", len(NODES)),
+            *("--files_to_stage", self._jar),  # the cluster has the classes, so they need not be sent with each job
+        ]
+        for node in NODES:
+            wait_for(lambda node=node: network.run(node, "ss", "-Hltn", "sport = 50000"))
+        wait_for(lambda: network.run("head", "ss", "-Hltn", "sport = 8081"))
+        wait_for(lambda: self.ask("overview")["slots-available"] == len(NODES))
+
+    def _java(self, host, main, *settings):
+        opened = [f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED.split()]
+        java = ["java", "-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", *opened, "-cp", self._jar]
+        command = [*java, f"org.apache.flink.runtime.{main}", "--configDir", self.network.folder, *settings]
+        self.network.start(host, f"{host}.log", *command)
+
+    def ask(self, path):
+        return json.loads(self.network.run("head", sys.executable, "-Ic", _ASK, f"http://head:8081/{path}"))
 
 
 if __name__ == "__main__":

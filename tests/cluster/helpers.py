@@ -73,8 +73,8 @@ def command(*start, **options):
     return run
 
 
-def wait_for(condition):
-    for _ in range(1800):
+def wait_for(condition, seconds=180):
+    for _ in range(seconds * 10):
         if value := condition():
             return value
         time.sleep(0.1)
