@@ -11,6 +11,8 @@ from pipelines.engine.cluster.wheel import build_wheel
 from tests.cluster.dataflow_service import DataflowService
 from tests.cluster.flink import TOOLS
 from tests.cluster.helpers import beam_service, put_mix, run_job
+from tests.cluster.phase import Phase
+from tests.cluster.watch import Watch
 from tests.helpers import run_command
 
 
@@ -27,6 +29,27 @@ def locally(tmp_path_factory, bpe):
         return run_job(run_command, job, recipe, folder)
 
     return result
+
+
+@pytest.fixture(scope="session")
+def phase(tmp_path_factory, bpe):
+    return Phase(tmp_path_factory.mktemp("phase"), bpe)
+
+
+@pytest.fixture
+def output(phase):
+    return phase.new_output()
+
+
+@pytest.fixture(scope="session")
+def watcher(tmp_path_factory):
+    return Watch(tmp_path_factory.mktemp("watch"))
+
+
+@pytest.fixture
+def watch(watcher):
+    watcher.forget()
+    return watcher
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from signal import SIGKILL
 
 import psutil
 import pytest
@@ -57,9 +58,18 @@ class Network:
             self._started.append(psutil.Popen(list(map(str, [*self.on(host, cwd), *command])), **streams, **options))
         return self._started[-1]
 
-    def kill(self, pid):
-        """By its number in here."""
-        self.run("head", "sh", "-c", f"kill -KILL {pid}")
+    # These three know processes by their numbers in here, and see no others.
+
+    def find(self, words):
+        """The process whose command holds these words, if one does."""
+        rows = self.run("head", "ps", "-ewwo", "pid=,args=").splitlines()
+        return next((int(row.split()[0]) for row in rows if words in row), None)
+
+    def parent(self, pid):
+        return int(self.run("head", "ps", "-o", "ppid=", pid))
+
+    def kill(self, *pids, signal=SIGKILL):
+        self.run("head", "kill", f"-{signal:d}", *pids)
 
     def close(self):
         self._first.kill()

@@ -48,8 +48,11 @@ class SlurmCluster:
     def run(self, *command, cwd=None, env=os.environ):
         return self.network.run("head", *command, cwd=cwd, env={**self.variables, **env})
 
+    def queue(self):
+        return self.run("squeue", "--noheader", "--format=%i").split()
+
     def wait(self, job):
         """Its state and exit code, once it has left the nodes."""
-        wait_for(lambda: job not in self.run("squeue", "--noheader", "--format=%i").split(), 900)
+        wait_for(lambda: job not in self.queue(), 900)
         fields = dict(word.partition("=")[::2] for word in self.run("scontrol", "show", "job", job).split())
         return fields["JobState"], int(fields["ExitCode"].partition(":")[0])

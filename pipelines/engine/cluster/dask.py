@@ -42,7 +42,7 @@ class OnDask(Service):
     def _check(self, label: str, workers: int) -> None:
         """Called while a stage runs, with the number of workers that the cluster has."""
 
-    def start(self, stack: ExitStack) -> None:
+    def start(self, stack: ExitStack, folder: str) -> None:
         stack.enter_context(quiet_dask())
         self._client = self._connect(stack)
 
@@ -52,7 +52,7 @@ class OnDask(Service):
     def run(self, pipeline: Any) -> Any:
         from pipelines.engine.cluster.dask_runner import ClientRunner
 
-        return ClientRunner(self._client, self._values.dask_partition_size).run_pipeline(pipeline, pipeline.options)
+        return ClientRunner(self._client, self._values.dask_partition_size or 1).run_pipeline(pipeline, pipeline.options)
 
     def wait(self, label: str, result: Any) -> str:
         from distributed import KilledWorker

@@ -13,26 +13,18 @@ from apache_beam.runners.dask.overrides import dask_overrides
 from apache_beam.runners.runner import PipelineResult, PipelineState
 from distributed import Client, Future, futures_of
 
-_MOST_PARTITIONS = 50_000  # or up to twice that. The scheduler keeps some kilobytes for each
-
 
 class ClientRunner(DaskRunner):
-    def __init__(self, client: Client, partition_size: int | None) -> None:
+    def __init__(self, client: Client, partition_size: int) -> None:
         super().__init__()
         self._client, self._partition_size = client, partition_size
 
     def run_pipeline(self, pipeline: Any, options: Any) -> "_Result":
-        size = self._partition_size
-        visitor = self.to_dask_bag_visitor({"partition_size": size} if size else {"npartitions": _MOST_PARTITIONS})
+        visitor = self.to_dask_bag_visitor({"partition_size": self._partition_size})
         pipeline.replace_all(dask_overrides())
         pipeline.visit(visitor)
         *_, last = visitor.bags.values()
-        return _Result(self._client, futures_of(self._client.persist(last, priority=_in_order)))
-
-
-def _in_order(key: tuple[str, int]) -> int:
-    """A stage lists its largest tasks first."""
-    return -key[1]
+        return _Result(self._client, futures_of(self._client.persist(last)))
 
 
 class _Result(PipelineResult):

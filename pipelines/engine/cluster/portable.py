@@ -97,6 +97,12 @@ def _serve_flink(flags: list[str], stack: ExitStack) -> str:
     except OSError as error:
         raise TokenloomError(f"{command[0]}: cannot run it ({error.strerror}). Install Java for Flink.") from None
     stack.callback(_stop, process)
+    # If the driver is killed, this finds its input closed.
+    guard = subprocess.Popen(
+        ["sh", "-c", f"read _; kill {process.pid}"], stdin=subprocess.PIPE, stderr=output, start_new_session=True
+    )
+    stack.enter_context(guard)
+    stack.callback(guard.kill)
     if not _answers(endpoint, _SECONDS_TO_START, lambda: process.poll() is None):
         output.seek(0)
         said = [line for line in output.read().decode(errors="replace").splitlines() if line[:1].strip()]
