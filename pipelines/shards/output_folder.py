@@ -221,3 +221,5 @@ class OutputFolder:
                 self.url,
                 summary(strays),
             )
+        if storage.is_local(self.url):  # a cluster's job outlives a worker that is killed while it writes
+            storage.delete(entry.url for entry in storage.walk(self.url) if entry.url.endswith(PARTIAL_SUFFIX))
