@@ -52,7 +52,8 @@ class OnDask(Service):
     def run(self, pipeline: Any) -> Any:
         from pipelines.engine.cluster.dask_runner import ClientRunner
 
-        return ClientRunner(self._client, self._values.dask_partition_size or 1).run_pipeline(pipeline, pipeline.options)
+        pipeline.runner = ClientRunner(self._client, self._values.dask_partition_size or 1)
+        return pipeline.run(test_runner_api=False)
 
     def wait(self, label: str, result: Any) -> str:
         from distributed import KilledWorker
