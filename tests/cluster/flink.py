@@ -62,8 +62,10 @@ taskmanager.memory.network.max: 64m
 heartbeat.timeout: 5 min
 pekko.ask.timeout: 2 min
 cluster.registration.initial-timeout: 20 s
+classloader.resolve-order: parent-first
 io.tmp.dirs: {folder}
 """
+_QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote"
 _POOL = ["-P", "-m", "apache_beam.runners.worker.worker_pool_main", "--service_port=50000"]
 _ASK = (
     "import sys, urllib.request as web; print(web.build_opener(web.ProxyHandler({})).open(sys.argv[1]).read().decode())"
@@ -74,16 +76,17 @@ class FlinkCluster:
     """A standalone cluster on the hosts of a `Network`: a job manager, and on each node a task manager and a pool."""
 
     def __init__(self, network, env):
-        self.network, self._env, self._jar = network, env, job_server_jar()
+        self.network, self._jar = network, job_server_jar()
+        path = f"{Path(sys.executable).parent}:{env['PATH']}"  # a pool starts its workers as `python`
+        self.env = env | {"PATH": path, "JAVA_TOOL_OPTIONS": _QUICK_START, "TMPDIR": str(network.folder)}
         (network.folder / "flink-conf.yaml").write_text(_CONFIGURATION.format(folder=network.folder))
         self._java("head", "entrypoint.StandaloneSessionClusterEntrypoint")
         for node in NODES:
             self._java(node, "taskexecutor.TaskManagerRunner", f"-Dtaskmanager.host={node}")
-            network.start(node, f"{node}-pool.log", sys.executable, *_POOL, env=env)
+            network.start(node, f"{node}-pool.log", sys.executable, *_POOL, env=self.env)
         self.flags = [
             *("--runner", "FlinkRunner", "--flink_job_server_jar", self._jar, "--flink_master", "head:8081"),
             *("--environment_type", "EXTERNAL", "--environment_config", "localhost:50000", "--workers", len(NODES)),
-            *("--files_to_stage", self._jar),  # the cluster has the classes, so they need not be sent with each job
         ]
         for node in NODES:
             wait_for(lambda node=node: network.run(node, "ss", "-Hltn", "sport = 50000"))
@@ -92,9 +95,9 @@ class FlinkCluster:
 
     def _java(self, host, main, *settings):
         opened = [f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED.split()]
-        java = ["java", "-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", *opened, "-cp", self._jar]
+        java = ["java", "-Xmx1g", *opened, "-cp", self._jar]
         command = [*java, f"org.apache.flink.runtime.{main}", "--configDir", self.network.folder, *settings]
-        self.network.start(host, f"{host}.log", *command)
+        self.network.start(host, f"{host}.log", *command, env=self.env)
 
     def ask(self, path):
         return json.loads(self.network.run("head", sys.executable, "-Ic", _ASK, f"http://head:8081/{path}"))

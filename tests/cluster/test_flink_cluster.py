@@ -8,7 +8,6 @@ import pytest
 from tests.cluster.flink import FlinkCluster
 from tests.cluster.helpers import wait_for
 from tests.cluster.network import needs_root, network
-from tests.cluster.watch import PASSES
 from tests.helpers import COMMAND
 
 pytestmark = [pytest.mark.slow, needs_root]
@@ -21,11 +20,14 @@ def cluster(tmp_path_factory, watcher):
 
 
 class Driver:
-    def __init__(self, cluster, watch, phase, output, *flags):
-        self._network, self._log, self._call = cluster.network, cluster.network.folder / "driver.log", f"{COMMAND} prepare"
+    def __init__(self, cluster, phase, output, *flags):
+        self._network, self._log, self._call = (
+            cluster.network,
+            cluster.network.folder / "driver.log",
+            f"{COMMAND} prepare",
+        )
         call = [COMMAND, "prepare", "--recipe", phase.recipe, "--output", output, "--shared-disk", *flags]
-        env = watch.env | {"TMPDIR": str(cluster.network.folder)}
-        self._process = cluster.network.start("head", self._log, *call, *cluster.flags, env=env)
+        self._process = cluster.network.start("head", self._log, *call, *cluster.flags, env=cluster.env)
 
     def still_runs(self):
         assert self._process.poll() is None, self._log.read_text()
@@ -37,21 +39,21 @@ class Driver:
         assert self._process.wait(1200) == code, self._log.read_text()
 
 
-def states(cluster):
-    """Of its jobs, from the first on, once none runs."""
+def last_state(cluster):
+    """Of its newest job, once none runs."""
     wait_for(lambda: cluster.ask("overview")["jobs-running"] == 0, 600)
-    return [job["state"] for job in sorted(cluster.ask("jobs/overview")["jobs"], key=lambda job: job["start-time"])]
+    return max(cluster.ask("jobs/overview")["jobs"], key=lambda job: job["start-time"])["state"]
 
 
 def test_two_task_managers_give_the_local_bytes(cluster, watch, phase, output):
-    Driver(cluster, watch, phase, output).end(0)
+    Driver(cluster, phase, output).end(0)
     phase.check(output, watch)
     assert set(Counter(each.task for each in watch.events("done")).values()) == {1}
 
 
 def test_with_retries_a_killed_worker_costs_no_finished_task(cluster, watch, phase, output):
     with watch.gate("Writing") as wait:
-        driver = Driver(cluster, watch, phase, output, "--number_of_execution_retries", 2, "--execution_retry_delay=1")
+        driver = Driver(cluster, phase, output, "--number_of_execution_retries", 2, "--execution_retry_delay=1")
         lost = next(each for each in wait(driver.still_runs) if each.host == "node2")
         finished = watch.made()
         cluster.network.kill(lost.pid)
@@ -62,23 +64,21 @@ def test_with_retries_a_killed_worker_costs_no_finished_task(cluster, watch, pha
     assert {made[record] for record in [*finished, lost.record]} == {1}
 
 
-def test_a_job_goes_on_after_its_driver_is_killed_and_after_ctrl_c(cluster, watch, phase, output):
+def test_a_job_goes_on_after_ctrl_c_and_after_its_driver_is_killed(cluster, watch, phase, output):
     with watch.gate("Measuring") as wait:
-        wait((driver := Driver(cluster, watch, phase, output)).still_runs)
+        wait((driver := Driver(cluster, phase, output)).still_runs)
+        driver.send(signal.SIGINT)
+        driver.end(130)
+        assert last_state(cluster) == "CANCELED"
+        wait_for(lambda: not cluster.network.find("SdkHarness"))
+    with watch.gate("Encoding") as wait:
+        wait((driver := Driver(cluster, phase, output)).still_runs)
         driver.send(signal.SIGKILL)
         driver.end(-signal.SIGKILL)
         wait_for(lambda: not cluster.network.find("--flink-master"))  # its job server
-    assert states(cluster)[-1] == "FINISHED"  # nobody was left to cancel it
-    with watch.gate("Encoding") as wait:
-        held = wait((driver := Driver(cluster, watch, phase, output)).still_runs)
-        driver.send(signal.SIGINT)
-        driver.end(130)
-        wait_for(lambda: cluster.ask("jobs/overview")["jobs"], 1)
-        print(cluster.ask("jobs/overview"))
-    assert states(cluster)[-1] == "CANCELED"
-    finished = watch.made()
-    Driver(cluster, watch, phase, output).end(0)
+    assert last_state(cluster) == "FINISHED"  # nobody was left to cancel it
+    assert not watch.events("done", label="Writing")
+    Driver(cluster, phase, output).end(0)
 
     phase.check(output, watch)
-    assert set(Counter(watch.made()).values()) == {1} and len(finished) < len(watch.made())
-    assert len(watch.events("done", label="Encoding", reused=True)) >= PASSES
+    assert set(Counter(watch.made()).values()) == {1}

@@ -4,14 +4,17 @@ import os
 import subprocess
 import tempfile
 import time
+import uuid
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import Any
 
 import grpc
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from corpusio.errors import TokenloomError, UsageError
+from pipelines.engine.cluster.flink import cancel_jobs
 from pipelines.engine.cluster.loopback import serve_workers
 from pipelines.engine.cluster.service import Service
 from pipelines.engine.cluster.wheel import build_wheel
@@ -40,6 +43,7 @@ class Portable(Service):
         self._environment = values.environment_type or ("LOOPBACK" if embedded else "DOCKER")
         self.shares_disk = self._environment == "LOOPBACK"
         self._flags: list[str] = []
+        self._on_flink_cluster, self._may_run = runner == "FlinkRunner" and not embedded, False
 
     def start(self, stack: ExitStack, folder: str) -> None:
         """What is started here serves all of a job's stages."""
@@ -50,6 +54,11 @@ class Portable(Service):
         if workers:  # a job server heeds the one that it knows
             flags += [f"--parallelism={workers}", f"--direct_num_workers={workers}"]
         flags += self._execution.beam_options
+        if self._on_flink_cluster:
+            name = f"{values.job_name or 'tokenloom'}-{uuid.uuid4().hex[:8]}"
+            flags.append(f"--job_name={name}")
+            # After our job server has stopped, and can submit nothing more.
+            stack.callback(lambda: self._may_run and cancel_jobs(values.flink_master, name))
         if self._environment == "DOCKER" and not _names_image(values):
             flags.append(f"--extra_package={build_wheel(stack.enter_context(tempfile.TemporaryDirectory()))}")
         if self.shares_disk:
@@ -62,6 +71,15 @@ class Portable(Service):
 
     def flags(self, label: str) -> list[str]:
         return self._flags
+
+    def run(self, pipeline: Any) -> Any:
+        self._may_run = True
+        return super().run(pipeline)
+
+    def wait(self, label: str, result: Any) -> str:
+        state = super().wait(label, result)
+        self._may_run = False
+        return state
 
 
 def _names_image(values: Namespace) -> bool:

@@ -74,3 +74,9 @@ class Changer:
 
 sys.meta_path.insert(0, Changer())
 sys.addaudithook(audit)
+
+if "SdkHarness" in sys.orig_argv[-1]:  # Flink starts new workers for every job, so spare them most of Beam's import
+    from pipelines.engine import beam_import
+
+    beam_import.own_process = True
+    beam_import.import_beam_for_local_use()
