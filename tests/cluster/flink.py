@@ -11,7 +11,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-from tests.cluster.helpers import wait_for
 from tests.cluster.network import NODES
 
 TOOLS = Path(__file__).parents[2] / ".tools"
@@ -65,7 +64,7 @@ cluster.registration.initial-timeout: 20 s
 classloader.resolve-order: parent-first
 io.tmp.dirs: {folder}
 """
-_QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote"
+_QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 _POOL = ["-P", "-m", "apache_beam.runners.worker.worker_pool_main", "--service_port=50000"]
 _ASK = (
     "import sys, urllib.request as web; print(web.build_opener(web.ProxyHandler({})).open(sys.argv[1]).read().decode())"
@@ -89,9 +88,9 @@ class FlinkCluster:
             *("--environment_type", "EXTERNAL", "--environment_config", "localhost:50000", "--workers", len(NODES)),
         ]
         for node in NODES:
-            wait_for(lambda node=node: network.run(node, "ss", "-Hltn", "sport = 50000"))
-        wait_for(lambda: network.run("head", "ss", "-Hltn", "sport = 8081"))
-        wait_for(lambda: self.ask("overview")["slots-available"] == len(NODES))
+            network.wait_for(lambda node=node: network.run(node, "ss", "-Hltn", "sport = 50000"))
+        network.wait_for(lambda: network.run("head", "ss", "-Hltn", "sport = 8081"))
+        network.wait_for(lambda: self.ask("overview")["slots-available"] == len(NODES))
 
     def _java(self, host, main, *settings):
         opened = [f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED.split()]

@@ -74,7 +74,8 @@ def command(*start, **options):
 
 
 def wait_for(condition, seconds=180):
-    for _ in range(seconds * 10):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
         if value := condition():
             return value
         time.sleep(0.1)

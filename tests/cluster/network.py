@@ -7,10 +7,13 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from signal import SIGKILL
 
 import psutil
 import pytest
+
+from tests.cluster.helpers import wait_for
 
 HOSTS = {"head": "10.77.0.1", "node1": "10.77.0.2", "node2": "10.77.0.3"}
 NODES = ["node1", "node2"]
@@ -57,6 +60,15 @@ class Network:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             self._started.append(psutil.Popen(list(map(str, [*self.on(host, cwd), *command])), **streams, **options))
         return self._started[-1]
+
+    def wait_for(self, condition):
+        """While daemons start, none of which may end."""
+
+        def check():
+            assert all(each.poll() is None for each in self._started), [*map(Path.read_text, self.folder.glob("*.log"))]
+            return condition()
+
+        wait_for(check, 600)
 
     # These three know processes by their numbers in here, and see no others.
 

@@ -43,7 +43,7 @@ class SlurmCluster:
         network.start("head", "slurmctld.log", "slurmctld", "-D", env=env)
         for node in NODES:
             network.start(node, f"{node}.log", "slurmd", "-D", env=env)
-        wait_for(lambda: set(self.run("sinfo", "--noheader", "--Node", "--format=%T").split()) == {"idle"})
+        network.wait_for(lambda: set(self.run("sinfo", "--noheader", "--Node", "--format=%T").split()) == {"idle"})
 
     def run(self, *command, cwd=None, env=os.environ):
         return self.network.run("head", *command, cwd=cwd, env={**self.variables, **env})

@@ -177,3 +177,13 @@ def test_nodes_without_the_drivers_python_are_named_as_the_cause(user, tmp_path)
     done = user.run("count", write_jsonl(tmp_path / "a.jsonl", ["a"]), start=f'python -Pc "{start}"')
     assert done.code == 1
     assert re.fullmatch(r"Error: Counting: srun ended.*python: No such file or directory.*", done.err.splitlines()[-1])
+
+
+def test_a_task_that_kills_every_worker_ends_the_job(cluster, user, watch, tmp_path):
+    with watch.gate("Counting", passes=0):
+        user.submit(f"tokenloom count {write_jsonl(tmp_path / 'a.jsonl', ['a'])} --runner slurm --workers 1")
+        for turn in range(4):
+            held = wait_for(lambda turn=turn: user.still_queued() or watch.events("held")[turn:], 900)
+            cluster.network.kill(held[0].pid)
+        assert cluster.wait(user.job) == ("FAILED", 1)
+    assert user.log().splitlines()[-1].startswith("Error: Counting: 4 workers in turn died on one task. If memory")

@@ -73,7 +73,7 @@ def workers_by_node(cores: list[int], workers: int | None) -> list[int]:
 
 class Slurm(dask.OnDask):
     shares_disk = True
-    _no_workers = "Check that `srun hostname` runs in this allocation, and that no firewall keeps its nodes from this one's ports."
+    _no_workers = "Check that `srun hostname` runs in this allocation, and that no firewall stands between its nodes."
 
     def __init__(self, execution: Execution, values: Namespace) -> None:
         super().__init__("slurm", values)
