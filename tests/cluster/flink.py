@@ -15,6 +15,8 @@ from tests.cluster.network import NODES
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 _POM = Path(__file__).with_name("pom.xml")
+# The job server sends its jars, 170 MB, with every job, except from a folder of this name. Our cluster has them.
+_LIB = "gradle/wrapper"
 _OPENED = "java.base/java.lang java.base/java.util java.base/java.nio java.base/sun.nio.ch"  # Flink needs, on Java 17
 
 # Beam's Java servers bind every interface, whatever they are told. So the tests give them no other than loopback.
@@ -25,10 +27,10 @@ def job_server_jar():
     folder = TOOLS / f"flink-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:8]}"
     jar = folder / "job-server.jar"
     if not jar.exists():
-        fetch = ["mvn", "-B", "-q", "-f", _POM, "dependency:copy-dependencies", f"-DoutputDirectory={folder / 'lib'}"]
+        fetch = ["mvn", "-B", "-q", "-f", _POM, "dependency:copy-dependencies", f"-DoutputDirectory={folder / _LIB}"]
         done = subprocess.run(fetch, capture_output=True, text=True, timeout=1200)
         assert done.returncode == 0, done.stdout + done.stderr
-        libraries = " ".join(f"lib/{path.name}" for path in sorted(folder.glob("lib/*.jar")))
+        libraries = " ".join(f"{_LIB}/{path.name}" for path in sorted(folder.glob(f"{_LIB}/*.jar")))
         lines = [
             "Manifest-Version: 1.0",
             "Main-Class: org.apache.beam.runners.flink.FlinkJobServerDriver",

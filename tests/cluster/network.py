@@ -56,6 +56,7 @@ class Network:
         return done.stdout.strip()
 
     def start(self, host, log, *command, cwd=None, **options):
+        options |= {"start_new_session": True}  # as a daemon's is
         with open(self.folder / log, "ab") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             self._started.append(psutil.Popen(list(map(str, [*self.on(host, cwd), *command])), **streams, **options))
