@@ -187,3 +187,12 @@ def test_a_task_that_kills_every_worker_ends_the_job(cluster, user, watch, tmp_p
             cluster.network.kill(held[0].pid)
         assert cluster.wait(user.job) == ("FAILED", 1)
     assert user.log().splitlines()[-1].startswith("Error: Counting: 4 workers in turn died on one task. If memory")
+
+
+def test_under_salloc_a_disk_that_only_the_login_node_has_is_named(cluster, user, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    own_disk = f"""mount -t tmpfs tmpfs {disk}; echo '{{"text": "a"}}' > {disk}/a.jsonl"""
+    line = f"{own_disk}; tokenloom count {disk}/a.jsonl --runner slurm 2>&1; echo $?"
+    said = cluster.run("salloc", "--nodes=2", "unshare", "--mount", "sh", "-c", line, cwd=user.home, env=user.env)
+    *_, error, code = said.splitlines()
+    assert code == "1" and re.match(rf"Error: The worker on node[12] cannot see the driver's {disk}/a.jsonl\.", error)
