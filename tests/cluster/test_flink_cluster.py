@@ -1,6 +1,7 @@
 """A standalone Flink: a job manager and two task managers, each a host of its own, with the driver on the first."""
 
 import signal
+import uuid
 from collections import Counter
 
 import pytest
@@ -23,7 +24,7 @@ class Driver:
     def __init__(self, cluster, phase, output, *flags):
         self._network, self._log, self._call = (
             cluster.network,
-            cluster.network.folder / "driver.log",
+            cluster.network.folder / f"driver-{uuid.uuid4().hex}.log",
             f"{COMMAND} prepare",
         )
         call = [COMMAND, "prepare", "--recipe", phase.recipe, "--output", output, "--shared-disk", *flags]
@@ -37,6 +38,7 @@ class Driver:
 
     def end(self, code):
         assert self._process.wait(1200) == code, self._log.read_text()
+        assert "Traceback" not in self._log.read_text()
 
 
 def last_state(cluster):

@@ -42,7 +42,7 @@ class _Result(PipelineResult):
             try:
                 future = self._ended.get(timeout=deadline and max(0, deadline - time.monotonic()))
             except queue.Empty:
-                return self._state
+                return PipelineState.RUNNING
             if future.status in ("error", "cancelled"):
                 future.result()
             self._left.remove(future)

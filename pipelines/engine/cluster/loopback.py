@@ -15,19 +15,28 @@ _THREADS = ("run_worker", "read_grpc_client_inputs", "read_state")  # how Beam's
 
 
 @contextmanager
-def _quiet_workers() -> Iterator[None]:
-    """Past all logging, they print a failed task's traceback, and more when their job server goes away."""
+def quiet_threads(*names: str) -> Iterator[None]:
+    """No traceback is printed for a thread whose name starts with one of these."""
     report = threading.excepthook
-    threading.excepthook = lambda e: None if e.thread and e.thread.name.startswith(_THREADS) else report(e)
-    sdk_worker.print = lambda *_, **__: None
+    threading.excepthook = lambda e: None if e.thread and e.thread.name.startswith(names) else report(e)
     try:
         yield
     finally:
         deadline = time.monotonic() + 1
         for thread in threading.enumerate():
-            if thread.name.startswith(_THREADS):
+            if thread.name.startswith(names):
                 thread.join(max(0, deadline - time.monotonic()))
         threading.excepthook = report
+
+
+@contextmanager
+def _quiet_workers() -> Iterator[None]:
+    """Past all logging, they print a failed task's traceback, and more when their job server goes away."""
+    sdk_worker.print = lambda *_, **__: None
+    try:
+        with quiet_threads(*_THREADS):
+            yield
+    finally:
         vars(sdk_worker).pop("print", None)
 
 

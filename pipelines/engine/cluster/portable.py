@@ -15,7 +15,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from corpusio.errors import TokenloomError, UsageError
 from pipelines.engine.cluster.flink import cancel_jobs
-from pipelines.engine.cluster.loopback import serve_workers
+from pipelines.engine.cluster.loopback import quiet_threads, serve_workers
 from pipelines.engine.cluster.service import Service
 from pipelines.engine.cluster.wheel import build_wheel
 from pipelines.execution import Execution
@@ -48,17 +48,19 @@ class Portable(Service):
     def start(self, stack: ExitStack, folder: str) -> None:
         """What is started here serves all of a job's stages."""
         values, workers = self._values, self._execution.workers
+        stack.enter_context(quiet_threads("wait_until_finish_read"))  # it fails when the job server goes away
         flags = [f"--job_server_timeout={_A_YEAR}"]
         if self._runner == "FlinkRunner":  # by default, all slots of a task manager share one Python process
             flags.append("--sdk_worker_parallelism=0")
+        if (values.number_of_execution_retries or 0) > 0:  # Beam's other way to run a batch on Flink ignores them
+            flags.append("--use_data_stream_for_batch")
         if workers:  # a job server heeds the one that it knows
             flags += [f"--parallelism={workers}", f"--direct_num_workers={workers}"]
         flags += self._execution.beam_options
         if self._on_flink_cluster:
             name = f"{values.job_name or 'tokenloom'}-{uuid.uuid4().hex[:8]}"
             flags.append(f"--job_name={name}")
-            # After our job server has stopped, and can submit nothing more.
-            stack.callback(lambda: self._may_run and cancel_jobs(values.flink_master, name))
+            stack.callback(self._cancel, name)  # after our job server has stopped, and can submit nothing more
         if self._environment == "DOCKER" and not _names_image(values):
             flags.append(f"--extra_package={build_wheel(stack.enter_context(tempfile.TemporaryDirectory()))}")
         if self.shares_disk:
@@ -68,6 +70,10 @@ class Portable(Service):
         if self._runner == "FlinkRunner" and not (values.job_endpoint or values.flink_submit_uber_jar):
             flags.append(f"--job_endpoint={_serve_flink(flags, stack)}")
         self._flags = flags
+
+    def _cancel(self, name: str) -> None:
+        if self._may_run:
+            cancel_jobs(self._values.flink_master, name)
 
     def flags(self, label: str) -> list[str]:
         return self._flags

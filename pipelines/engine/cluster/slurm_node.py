@@ -12,7 +12,7 @@ import tempfile
 from multiprocessing import get_context
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -39,7 +39,8 @@ def _be_worker(orders: Orders, folder: str) -> NoReturn:
 
 def _supervise(orders: Orders, folder: str) -> None:
     """Until the driver hangs up, or no worker can reach it."""
-    workers: dict[int, BaseProcess] = {}
+    driver = sys.stdin.fileno()
+    workers: dict[Any, BaseProcess] = {}  # by sentinel
 
     def start() -> None:
         (worker := get_context("fork").Process(target=_be_worker, args=(orders, folder))).start()
@@ -48,9 +49,9 @@ def _supervise(orders: Orders, folder: str) -> None:
     try:
         for _ in range(orders.workers[int(os.environ["SLURM_NODEID"])]):
             start()
-        while workers and sys.stdin not in (ended := wait([sys.stdin, *workers])):  # type: ignore[list-item]
+        while workers and driver not in (ended := wait([driver, *workers])):
             for sentinel in ended:
-                (worker := workers.pop(sentinel)).join()  # type: ignore[call-overload]
+                (worker := workers.pop(sentinel)).join()
                 if worker.exitcode != _CANNOT_JOIN:
                     start()
     finally:
