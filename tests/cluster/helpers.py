@@ -73,8 +73,9 @@ def command(*start, **options):
     return run
 
 
-def wait_for(condition):
-    for _ in range(1800):
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
         if value := condition():
             return value
         time.sleep(0.1)

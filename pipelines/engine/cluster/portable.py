@@ -4,15 +4,18 @@ import os
 import subprocess
 import tempfile
 import time
+import uuid
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import Any
 
 import grpc
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from corpusio.errors import TokenloomError, UsageError
-from pipelines.engine.cluster.loopback import serve_workers
+from pipelines.engine.cluster.flink import cancel_jobs
+from pipelines.engine.cluster.loopback import quiet_threads, serve_workers
 from pipelines.engine.cluster.service import Service
 from pipelines.engine.cluster.wheel import build_wheel
 from pipelines.execution import Execution
@@ -40,16 +43,24 @@ class Portable(Service):
         self._environment = values.environment_type or ("LOOPBACK" if embedded else "DOCKER")
         self.shares_disk = self._environment == "LOOPBACK"
         self._flags: list[str] = []
+        self._on_flink_cluster, self._may_run = runner == "FlinkRunner" and not embedded, False
 
     def start(self, stack: ExitStack, folder: str) -> None:
         """What is started here serves all of a job's stages."""
         values, workers = self._values, self._execution.workers
+        stack.enter_context(quiet_threads("wait_until_finish_read"))  # it fails when the job server goes away
         flags = [f"--job_server_timeout={_A_YEAR}"]
         if self._runner == "FlinkRunner":  # by default, all slots of a task manager share one Python process
             flags.append("--sdk_worker_parallelism=0")
+        if (values.number_of_execution_retries or 0) > 0:  # Beam's other way to run a batch on Flink ignores them
+            flags.append("--use_data_stream_for_batch")
         if workers:  # a job server heeds the one that it knows
             flags += [f"--parallelism={workers}", f"--direct_num_workers={workers}"]
         flags += self._execution.beam_options
+        if self._on_flink_cluster:
+            name = f"{values.job_name or 'tokenloom'}-{uuid.uuid4().hex[:8]}"
+            flags.append(f"--job_name={name}")
+            stack.callback(self._cancel, name)  # after our job server has stopped, and can submit nothing more
         if self._environment == "DOCKER" and not _names_image(values):
             flags.append(f"--extra_package={build_wheel(stack.enter_context(tempfile.TemporaryDirectory()))}")
         if self.shares_disk:
@@ -60,8 +71,21 @@ class Portable(Service):
             flags.append(f"--job_endpoint={_serve_flink(flags, stack)}")
         self._flags = flags
 
+    def _cancel(self, name: str) -> None:
+        if self._may_run:
+            cancel_jobs(self._values.flink_master, name)
+
     def flags(self, label: str) -> list[str]:
         return self._flags
+
+    def run(self, pipeline: Any) -> Any:
+        self._may_run = True
+        return super().run(pipeline)
+
+    def wait(self, label: str, result: Any) -> str:
+        state = super().wait(label, result)
+        self._may_run = False
+        return state
 
 
 def _names_image(values: Namespace) -> bool:
@@ -97,6 +121,12 @@ def _serve_flink(flags: list[str], stack: ExitStack) -> str:
     except OSError as error:
         raise TokenloomError(f"{command[0]}: cannot run it ({error.strerror}). Install Java for Flink.") from None
     stack.callback(_stop, process)
+    # If the driver is killed, this finds its input closed.
+    guard = subprocess.Popen(
+        ["sh", "-c", f"read _; kill {process.pid}"], stdin=subprocess.PIPE, stderr=output, start_new_session=True
+    )
+    stack.enter_context(guard)
+    stack.callback(guard.kill)
     if not _answers(endpoint, _SECONDS_TO_START, lambda: process.poll() is None):
         output.seek(0)
         said = [line for line in output.read().decode(errors="replace").splitlines() if line[:1].strip()]
