@@ -5,7 +5,8 @@ import threading
 import numpy as np
 
 from corpusio.errors import InputError, TokenloomError
-from tokenizer.fast import Fast, Unsupported
+from tokenizer.engines.base import Unsupported
+from tokenizer.fast import Fast
 from tokenizer.reference import Reference
 from tokenizer.spec import TokenizerSpec
 
@@ -30,9 +31,10 @@ class Encoder:
         self._mismatch: str | None = None  # kept, so that a retry in this process cannot pass by sampling elsewhere
         if try_fast:
             try:
-                self._fast = Fast(data, self.reference, allow_special)
+                self._fast = Fast(self.reference, allow_special)
             except Unsupported as reason:
                 self.obstacle = str(reason)
+        self.engine = self._fast.engine.name if self._fast else "tokenizers"
 
     def encode(self, texts: list[str]) -> list[np.ndarray]:
         """One uint32 array for each text."""
@@ -50,10 +52,10 @@ class Encoder:
     def decode(self, ids: np.ndarray) -> str:
         """The reference's decoding, with special tokens kept."""
         ids = np.ascontiguousarray(ids, dtype=np.uint32)
-        if self._fast is None or not self._fast.decodes:
+        if self._fast is None or not self._fast.engine.decodes:
             return self.reference.decode(ids)
         with self._lock:
-            return self._fast.decode(ids)
+            return self._fast.engine.decode(ids)
 
     def _encode_screened(self, fast: Fast, texts: list[str]) -> list[np.ndarray]:
         if self._mismatch:
@@ -91,24 +93,28 @@ class Encoder:
         self._credit -= len(text) + _COST_OF_A_CHECK
         if not np.array_equal(ids, self.reference.encode([text])[0]):
             self._mismatch = (
-                f"{self._name}: gigatoken and `tokenizers` give different ids for the text that starts {text[:60]!r}. "
-                "Run again with --engine tokenizers, which is slower but is the reference."
+                f"{self._name}: {self.engine} and `tokenizers` give different ids for the text that starts "
+                f"{text[:60]!r}. Run again with --engine tokenizers, which is slower but is the reference."
             )
             raise TokenloomError(self._mismatch)
 
 
-_encoders: dict[tuple[str, bool, str], Encoder] = {}
+_encoders: dict[tuple[str, bool, bool], Encoder] = {}
 _building = threading.Lock()
 
 
 def encoder_for(name: str, data: bytes, sha256: str, allow_special: bool, engine: str) -> Encoder:
-    """This process's encoder for these bytes. It is kept, as gigatoken gains speed from the words it has seen."""
-    key = (sha256, allow_special, engine)
+    """This process's encoder for these bytes. It is kept, as an engine gains speed from the words it has seen.
+
+    Any `engine` but "tokenizers" stands for the fastest.
+    """
+    try_fast = engine != "tokenizers"
+    key = (sha256, allow_special, try_fast)
     with _building:
         if key not in _encoders:
-            _encoders[key] = Encoder(name, data, allow_special=allow_special, try_fast=engine == "gigatoken")
+            _encoders[key] = Encoder(name, data, allow_special=allow_special, try_fast=try_fast)
             if _encoders[key].obstacle:
-                _encoders.setdefault((sha256, allow_special, "tokenizers"), _encoders[key])
+                _encoders.setdefault((sha256, allow_special, False), _encoders[key])
         return _encoders[key]
 
 

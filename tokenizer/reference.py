@@ -1,4 +1,7 @@
-"""Hugging Face `tokenizers`, whose ids are right by definition, set up to encode text and nothing more."""
+"""Hugging Face `tokenizers`, whose ids are right by definition, set up to encode text and nothing more.
+
+It departs from the library in one way: see control.py.
+"""
 
 from collections.abc import Iterator
 
@@ -6,8 +9,9 @@ import msgspec
 import numpy as np
 
 from corpusio.errors import InputError
+from tokenizer.control import Control
 from tokenizer.seams import Seams
-from tokenizer.shape import Config
+from tokenizer.shape import Config, parse
 
 _BATCH = 1 << 18  # characters in the library's hands at once
 
@@ -18,7 +22,8 @@ class Reference:
 
         try:
             self.tokenizer = Tokenizer.from_buffer(data)
-            config: Config = msgspec.json.decode(data)
+            self.model_type = type(self.tokenizer.model).__name__
+            config = parse(data, self.model_type)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a panic in Rust is no Exception
@@ -26,8 +31,7 @@ class Reference:
                 f"{name}: not a tokenizer.json that can be read ({str(error)[:200]}). "
                 "Give a Hub name, a tokenizer.json saved by `tokenizers` or `transformers`, or a folder holding one."
             ) from None
-        self._name = name
-        self.model_type = type(self.tokenizer.model).__name__
+        self._name, self._data = name, data
         self.ignored = [setting for setting in ("padding", "truncation") if config.get(setting)]
         if self.model_type == "BPE" and config["model"].get("dropout"):
             self.ignored.append("dropout")
@@ -44,6 +48,16 @@ class Reference:
         vocab = config["model"]["vocab"]
         ids = vocab.values() if isinstance(vocab, dict) else range(len(vocab))
         self.max_id: int = max([*ids, *(token["id"] for token in self.added)], default=-1)
+        special = set() if allow_special else {token["id"] for token in self.added if token["special"]}
+        self.control = Control(config["model"], special, self.max_id)
+        if (model := self.control.hidden_from(config["model"])) is not config["model"]:
+            # Added tokens keep their ids and spellings when the model is replaced, so these still decode.
+            self.tokenizer.model = Tokenizer.from_buffer(msgspec.json.encode({"model": model})).model
+
+    def config(self) -> Config:
+        """The tokenizer.json as it is run. It is large, and so is not kept."""
+        config = parse(self._data, self.model_type)
+        return config | {"model": self.control.hidden_from(config["model"])}
 
     def encode(self, texts: list[str]) -> list[np.ndarray]:
         parts: list[list[np.ndarray]] = [[] for _ in texts]
@@ -55,7 +69,7 @@ class Reference:
                     piece.encode()  # the library's own complaint about a lone surrogate does not name it
                 raise InputError(f"{self._name} cannot encode this text ({error}). Use another tokenizer.") from None
             for owner, encoding in zip(owners, encodings, strict=True):
-                parts[owner].append(np.array(encoding.ids, dtype=np.uint32))
+                parts[owner].append(self.control.respelt(np.array(encoding.ids, dtype=np.uint32)))
         return [arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for arrays in parts]
 
     def _batches(self, texts: list[str]) -> Iterator[tuple[list[int], list[str]]]:

@@ -1,25 +1,79 @@
-"""Which tokenizers gigatoken may run: only shapes on which the tests show it to give the reference's ids."""
+"""The parts of a tokenizer.json, and the ways of splitting text that published tokenizers share."""
 
+from itertools import takewhile
 from typing import Any
+
+import msgspec
+from msgspec import Raw
 
 Config = dict[str, Any]
 
-_CONTRACTION_OR_WORD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
-_PUNCTUATION_OR_SPACE = r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-SPLIT_PATTERNS = {
-    "llama3": "|".join([_CONTRACTION_OR_WORD, r"\p{N}{1,3}", _PUNCTUATION_OR_SPACE]),
-    "qwen2": "|".join([_CONTRACTION_OR_WORD, r"\p{N}", _PUNCTUATION_OR_SPACE]),
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_SPACE = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_REST = r" ?[^\s\p{L}\p{N}]+[\r\n]*|" + _SPACE
+_REST_AND_SLASH = r" ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACE
+
+
+def _cased_words(suffix: str = "", only: str = "") -> str:
+    upper, lower = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}" + only + "]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}" + only + "]"
+    return f"{_LEAD}{upper}*{lower}+{suffix}|{_LEAD}{upper}+{lower}*{suffix}"
+
+
+# Each family's regular expressions, applied in turn.
+SPLITS = {
+    "llama3": [rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_REST}"],
+    "cl100k": [rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}|{_REST}".replace(r"[\r\n]+|", r"[\r\n]|")],
+    "qwen2": [rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}|{_REST}"],
+    "qwen3.5": [_CONTRACTION + "|" + _LEAD + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|" + _SPACE],
+    "o200k": [_cased_words(_CONTRACTION + "?") + r"|\p{N}{1,3}|" + _REST_AND_SLASH],
+    "tekken": [_cased_words() + r"|\p{N}|" + _REST_AND_SLASH],
+    "kimi": [r"[\p{Han}]+|" + _cased_words(_CONTRACTION + "?", r"&&[^\p{Han}]") + r"|\p{N}{1,3}|" + _REST],
+    "deepseek": [
+        r"\p{N}{1,3}",
+        "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+        r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|"""
+        "[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+    ],
 }
 
+MARK = "▁"  # a space, as SentencePiece spells it
 PREPEND_SPACE = {"type": "Prepend", "prepend": " "}
+PREPEND_MARK = {"type": "Prepend", "prepend": MARK}
+MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": MARK}
 NFC = {"type": "NFC"}
+# Normalizers that look no further than a character and the marks on it.
+BY_CHARACTER = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer", "Precompiled"}
 
 # A byte-level vocabulary spells a visible Latin-1 byte as itself, and the rest as the code points from 256 up.
 _VISIBLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != 32]
 BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {
     chr(code): byte for code, byte in enumerate(sorted(set(range(256)) - set(_VISIBLE)), start=256)
 }
-_NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
+UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]
+
+
+def parse(data: bytes, model_type: str) -> Config:
+    """A tokenizer.json, with its merges and scores left as JSON text.
+
+    Merges are slow to parse and seldom needed. Python and Rust read one score in seven to different last bits, which
+    decide between equally likely spellings.
+    """
+    parts = msgspec.json.decode(data, type=dict[str, Raw])
+    kinds = {"merges": Raw, "vocab": list[tuple[str, Raw]] if model_type == "Unigram" else Any}
+    model = msgspec.json.decode(parts.pop("model"), type=dict[str, Raw])
+    model = {key: msgspec.json.decode(value, type=kinds.get(key, Any)) for key, value in model.items()}
+    return {key: msgspec.json.decode(value) for key, value in parts.items()} | {"model": model | {"type": model_type}}
+
+
+def merges_of(model: Config) -> list[tuple[str, ...]]:
+    return [tuple(pair.split(" ") if isinstance(pair, str) else pair) for pair in msgspec.json.decode(model["merges"])]
+
+
+def may_be_merged(token: str, model: Config) -> bool:
+    """Whether two entries of a BPE's vocabulary join to give this one."""
+    vocab, prefix = model["vocab"], model.get("continuing_subword_prefix") or ""
+    return any(token[:at] in vocab and prefix + token[at:] in vocab for at in range(1, len(token)))
 
 
 def steps(stage: Config | None) -> list[Config]:
@@ -32,42 +86,21 @@ def steps(stage: Config | None) -> list[Config]:
     return [step for child in children for step in steps(child)]
 
 
-def is_known_split(step: Config) -> bool:
-    return (
-        step.get("type") == "Split"
-        and step["pattern"].get("Regex") in SPLIT_PATTERNS.values()
-        and step["behavior"] == "Isolated"
-        and not step.get("invert")
-    )
-
-
-def _splits_as_proved(splitters: list[Config]) -> bool:
-    if not splitters or splitters[-1].get("type") != "ByteLevel":
-        return False
-    *before, last = splitters
-    if last.get("use_regex", True):
-        return not before
-    return len(before) == 1 and is_known_split(before[0]) and not last["add_prefix_space"]
-
-
-def _names(stage: list[Config]) -> str:
+def names(stage: list[Config]) -> str:
     return " + ".join(str(step.get("type")) for step in stage) or "none"
 
 
-def obstacle(config: Config, model_type: str) -> str | None:
-    """Why this tokenizer.json must take the slow path, or None if it need not."""
-    model = config["model"]
-    normalizers, splitters = steps(config.get("normalizer")), steps(config.get("pre_tokenizer"))
-    if model_type != "BPE":
-        return f"its model is {model_type}, not byte-level BPE"
-    if model.get("byte_fallback") or model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
-        return "its BPE is not byte-level"
-    if not _splits_as_proved(splitters):
-        return f"its pre-tokenizer ({_names(splitters)}) does not split as GPT-2, Llama 3 or Qwen 2 does"
-    if normalizers not in ([], [NFC], [NFC, PREPEND_SPACE]):
-        return f"its normalizer ({_names(normalizers)}) does more than NFC"
-    if any(char not in model["vocab"] for char, byte in BYTE_OF.items() if byte not in _NEVER_IN_UTF8):
-        return "its vocabulary lacks some bytes"
-    if len(set(model["vocab"].values())) < len(model["vocab"]):
-        return "some of its tokens share an id"
+def family_of(splitters: list[Config]) -> str | None:
+    """The entry of `SPLITS` that these steps begin with."""
+    splits = list(takewhile(lambda step: step.get("type") == "Split", splitters))
+    # A lone pattern matches every character, so keeping only its matches, as OLMo 2 does, removes nothing.
+    ways = [("Isolated", False), *([("Removed", True)] if len(splits) == 1 else [])]
+    patterns = [step["pattern"].get("Regex") for step in splits]
+    if all((step["behavior"], bool(step.get("invert"))) in ways for step in splits):
+        return next((family for family, known in SPLITS.items() if known == patterns), None)
     return None
+
+
+def prepend_scheme(metaspace: Config) -> str:
+    """Older files say `add_prefix_space`."""
+    return "never" if metaspace.get("add_prefix_space") is False else str(metaspace.get("prepend_scheme", "always"))

@@ -1,7 +1,5 @@
 """A tokenizer as the driver resolved it. Workers get these exact bytes and fetch nothing."""
 
-from typing import Literal
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -19,7 +17,7 @@ class TokenizerSpec(Struct, frozen=True, kw_only=True):
     bos_id: int | None
     pad_id: int | None = None  # only if it was asked for
     allow_special: bool  # whether text that spells a special token gives that token
-    engine: Literal["gigatoken", "tokenizers"]
+    engine: str  # the library that encodes. "tokenizers" is the slow path
 
     def for_source(self, source: MixSource) -> "TokenizerSpec":
         return replace(self, allow_special=source.gives_special)

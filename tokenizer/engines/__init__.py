@@ -1,0 +1,1 @@
+"""The fast engines, a file for each kind of model. `tokenizer.fast` lists them."""
