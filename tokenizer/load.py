@@ -8,7 +8,7 @@ import logging
 import os
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -17,6 +17,7 @@ from corpusio.errors import InputError, UsageError
 from corpusio.storage import Written
 from tokenizer import hub
 from tokenizer.encode import encoder_for, get_encoder
+from tokenizer.fast import ENGINES
 from tokenizer.reference import Reference
 from tokenizer.shape import Config
 from tokenizer.spec import TokenizerSpec
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("tokenloom")
 
-Engine = Literal["auto", "gigatoken", "tokenizers"]  # a spec's own engine may be given back; "gigatoken" is "auto"
+Engine = str  # "auto" or "tokenizers". A spec's own engine may be given back, and a fast one means "auto"
 Sibling = Callable[[str], bytes | None]
 
 WELL_KNOWN = {
@@ -81,10 +82,10 @@ def spec_from_bytes(
     engine: Engine = "auto",
 ) -> TokenizerSpec:
     """The spec of a tokenizer.json's bytes, with exactly these markers. It reads, guesses and logs nothing."""
-    if engine not in ("auto", "gigatoken", "tokenizers"):
+    if engine not in ("auto", "tokenizers", *(fast.name for fast in ENGINES)):
         raise UsageError(f"--engine {engine}: no such engine. Choose auto or tokenizers.")
     sha256 = hashlib.sha256(data).hexdigest()
-    encoder = encoder_for(name, data, sha256, allow_special, "tokenizers" if engine == "tokenizers" else "gigatoken")
+    encoder = encoder_for(name, data, sha256, allow_special, engine)
     if encoder.reference.max_id < 0:
         raise InputError(f"{name}: its vocabulary is empty. Give a tokenizer that has been trained.")
     spec = TokenizerSpec(
@@ -97,7 +98,7 @@ def spec_from_bytes(
         bos_token=None,
         bos_id=None,
         allow_special=allow_special,
-        engine="tokenizers" if engine == "tokenizers" or encoder.obstacle else "gigatoken",
+        engine=encoder.engine,
     )
     return _with_markers(spec, encoder.reference, eos_token, bos_token)
 
