@@ -5,9 +5,11 @@ import os
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import median
 
+from benchmarks import tokenizing
 from benchmarks.cases import OUT, Case, Side, cases
 from benchmarks.timing import Run, measure
 
@@ -57,7 +59,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="CASE")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
-        known = cases(arguments.corpus.resolve(), Path(work))
+        folders = arguments.corpus.resolve(), Path(work)
+        known = cases(*folders) | {name: partial(case, *folders) for name, case in tokenizing.CASES.items()}
         if unknown := set(arguments.only or ()) - set(known):
             parser.error(f"no case {unknown.pop()}; choose from {', '.join(known)}")
         print("| Work | Tokenloom | Against | Theirs | Result | Target |\n|-|-|-|-|-|-|")

@@ -225,7 +225,8 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
             work / "part", files("english")[:2], lambda f, to: to.with_suffix(".jsonl").write_bytes(f.read_bytes())
         )
         theirs = Side(_peer("reference", part, t5), _tokens)
-        return Case("`count` with T5 (slow path), 32 MB of english", "`tokenizers` alone", count(part, t5), theirs)
+        ours = Side([*count(part, t5).command, "--engine", "tokenizers"], _tokens)
+        return Case("`count` with T5 (slow path), 32 MB of english", "`tokenizers` alone", ours, theirs)
 
     return {
         "datatrove": versus_datatrove,

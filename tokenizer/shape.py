@@ -60,9 +60,9 @@ def parse(data: bytes, model_type: str) -> Config:
     decide between equally likely spellings.
     """
     parts = msgspec.json.decode(data, type=dict[str, Raw])
-    kinds = {"merges": Raw, "vocab": list[tuple[str, Raw]] if model_type == "Unigram" else Any}
-    model = msgspec.json.decode(parts.pop("model"), type=dict[str, Raw])
-    model = {key: msgspec.json.decode(value, type=kinds.get(key, Any)) for key, value in model.items()}
+    kinds: Config = {"merges": Raw, "vocab": list[tuple[str, Raw]] if model_type == "Unigram" else Any}
+    fields = msgspec.json.decode(parts.pop("model"), type=dict[str, Raw])
+    model = {key: msgspec.json.decode(value, type=kinds.get(key, Any)) for key, value in fields.items()}
     return {key: msgspec.json.decode(value) for key, value in parts.items()} | {"model": model | {"type": model_type}}
 
 
