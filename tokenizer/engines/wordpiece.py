@@ -54,6 +54,12 @@ class WordPiece(Engine):
         spelt = {index: token for token, index in vocab.items() if token not in ("", "##")}
         tokens = [spelt.get(index, f" {index}") for index in range(max(vocab.values()) + 1)]
         unknown = tokens[vocab[model["unk_token"]]]
+        # If a word ends part of the way through a token, tokie may drop that end where the word should be unknown.
+        # With spare tokens for the characters on the way it always gets through, and a spare's id marks the text.
+        self._reference, self._first_spare = reference, len(tokens)
+        firsts = {token[0] for token in spelt.values()}
+        others = {"##" + character for character in set("".join(token[1:] for token in spelt.values()))}
+        tokens += sorted((firsts | others) - vocab.keys())
         model = model | {"vocab": {token: index for index, token in enumerate(tokens)}, "unk_token": unknown}
         self._data = msgspec.json.encode({"model": model, "normalizer": bert, "pre_tokenizer": splitters[0]})
 
@@ -64,4 +70,5 @@ class WordPiece(Engine):
             return tokie.Tokenizer.from_json(path)
 
     def encode(self, text: str) -> np.ndarray:
-        return np.array(self.backend.encode(text, add_special_tokens=False).ids, dtype=np.uint32)
+        ids = np.array(self.backend.encode(text, add_special_tokens=False).ids, dtype=np.uint32)
+        return self._reference.encode([text])[0] if np.count_nonzero(ids >= self._first_spare) else ids
