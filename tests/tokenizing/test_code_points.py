@@ -14,7 +14,7 @@ BY_CASE = SPLITTING + "{0}Za "
 NORMALIZING = "a{0}\u0334 a\u0345{0} a{0}\u0301 {0}{0} "
 SPACING = "a{0}a {0} "
 CONTEXTS = {
-    **dict.fromkeys(["gpt2", "llama3", "cl100k", "qwen2", "qwen3.5", "deepseek", "digits"], SPLITTING),
+    **dict.fromkeys(["gpt2", "llama3", "qwen2", "qwen3.5", "deepseek", "digits"], SPLITTING),
     **dict.fromkeys(["o200k", "tekken", "kimi"], BY_CASE),
     "nfc": NORMALIZING,
     **dict.fromkeys(["llama2", "t5"], SPACING),

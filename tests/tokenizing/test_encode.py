@@ -95,7 +95,7 @@ def test_long_runs_get_the_reference_ids(shape):
         for unit in ["a", " ", "\n ", "1", "!", "汉", "\u0323\u0301"]
         for length in (63, 64, 99, 100, 700)
     ]
-    assert_same(*pair(shape, "none", False), runs)
+    assert_same(*pair(shape, "none", False), [*runs, "a\n ", "a \n\t "])
 
 
 @pytest.mark.parametrize("shape", ["own", "own-unprefixed"])

@@ -36,7 +36,6 @@ RISKY = {
     "gpt2": [],
     "digits": [tables.NUMERALS],
     "llama3": [],
-    "cl100k": [],
     "qwen2": [],
     "qwen3.5": [tables.NEW_MARK_CLASS],
     "o200k": [tables.NEW_MARK_CLASS, tables.NEW_CASES],
@@ -54,8 +53,10 @@ def _family(splitters: list[Config]) -> str | None:
         return None
     if last.get("use_regex", True):
         return "digits" if before == [_EACH_DIGIT] else None if before else "gpt2"
-    family = family_of(before)
-    return family if family and len(before) == len(SPLITS[family]) else None
+    if (family := family_of(before)) is None or len(before) != len(SPLITS[family]):
+        return None
+    # These two patterns match alike, but gigatoken reads cl100k's as tiktoken's, which differs at the end of a text.
+    return "llama3" if family == "cl100k" else family
 
 
 def _shareable(live: list[Config]) -> list[Config]:
