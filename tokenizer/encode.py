@@ -55,7 +55,7 @@ class Encoder:
         if self._fast is None or not self._fast.engine.decodes:
             return self.reference.decode(ids)
         with self._lock:
-            return self._fast.engine.decode(ids)
+            return self._fast.decode(ids)
 
     def _encode_screened(self, fast: Fast, texts: list[str]) -> list[np.ndarray]:
         if self._mismatch:

@@ -4,6 +4,7 @@ import mmap
 
 import numpy as np
 
+from corpusio.errors import TokenloomError
 from tokenizer.engines.base import Engine, Unsupported
 from tokenizer.engines.byte_fallback import ByteFallback
 from tokenizer.engines.byte_level import ByteLevel
@@ -19,6 +20,8 @@ ENGINES: tuple[type[Engine], ...] = (ByteLevel, ByteFallback, Unigram, WordPiece
 _MOST_GROWTH = 256 << 20
 _MOST_CHARACTERS = 1 << 30
 _WEIGH_EVERY = 1 << 22
+# A vocabulary this large takes a second to load. That is put off until it is used, which on a driver is seldom.
+_LARGE = 100_000
 
 
 def _resident_bytes() -> int:
@@ -41,7 +44,9 @@ class Fast:
         )
         self.screen = self.engine.screen
         self._cut, self._respelt = reference.seams.cut, reference.control.respelt
-        self._load()
+        self._loaded, self._characters, self._weigh_at = False, 0, 0
+        if reference.max_id < _LARGE or self.engine.load_decides:
+            self._load()
 
     def _load(self) -> None:
         try:
@@ -50,12 +55,20 @@ class Fast:
             raise
         except BaseException as error:  # a panic in Rust is no Exception
             raise Unsupported(f"{self.engine.name} cannot load it ({error})") from None
-        self._characters, self._weigh_at, self._resident = 0, _WEIGH_EVERY, _resident_bytes()
+        self._loaded, self._characters, self._weigh_at, self._resident = True, 0, _WEIGH_EVERY, _resident_bytes()
+
+    def _load_late(self) -> None:
+        try:
+            self._load()
+        except Unsupported as reason:
+            raise TokenloomError(
+                f"The tokenizer's engine failed: {reason}. Run again with --engine tokenizers."
+            ) from None
 
     def _bound_memory(self) -> None:
+        if not self._loaded or self._characters > _MOST_CHARACTERS or _resident_bytes() - self._resident > _MOST_GROWTH:
+            self._load_late()
         self._weigh_at = self._characters + _WEIGH_EVERY
-        if self._characters > _MOST_CHARACTERS or _resident_bytes() - self._resident > _MOST_GROWTH:
-            self._load()
 
     def encode(self, text: str) -> np.ndarray:
         """The reference's ids, provided that `screen` finds no risk in the text."""
@@ -68,3 +81,9 @@ class Fast:
             self._bound_memory()
         self._characters += len(text)
         return self._respelt(self.engine.encode(text))
+
+    def decode(self, ids: np.ndarray) -> str:
+        """The reference's text, provided that the engine `decodes`."""
+        if not self._loaded:
+            self._load_late()
+        return self.engine.decode(ids)

@@ -264,3 +264,13 @@ def test_the_word_cache_is_dropped_once_memory_has_grown(monkeypatch):
     monkeypatch.setattr("tokenizer.fast._resident_bytes", lambda: 1 << 30)
     assert_same(encoder, reference_of(data), PROSE)
     assert encoder._fast.engine.backend is not backend
+
+
+def test_a_large_vocabulary_is_loaded_when_first_used(monkeypatch):
+    monkeypatch.setattr("tokenizer.fast._LARGE", 100)
+    encoding, decoding, failing = (Encoder("test", probe(), allow_special=False, try_fast=True) for _ in range(3))
+    assert decoding.decode(encoding.encode(["a b"])[0]) == "a b"
+    monkeypatch.setattr(failing._fast.engine, "load", lambda: 1 / 0)
+    for _ in range(2):
+        with pytest.raises(TokenloomError, match=r"gigatoken cannot load it.*--engine tokenizers"):
+            failing.encode(["a"])

@@ -41,12 +41,14 @@ def test_any_vocabulary_gives_the_reference_ids_whole_or_cut_at_seams(shapes, mo
         chance = random.Random(seed)
         tokenizer = Tokenizer.from_buffer(probe(shapes[seed % len(shapes)]))
         tokenizer.model = model(chance)
+        tokenizer.add_special_tokens(["<unk>"] if model is unigram and seed % 3 else [])
         data = tokenizer.to_str().encode()
         encoder, reference = Encoder("test", data, allow_special=False, try_fast=True), reference_of(data)
         assert encoder.obstacle is None
         characters = [*LETTERS, *"aabe   ▁ж{"]
         texts = ["".join(chance.choices(characters, k=length)) + "a" * (length % 8) for length in range(50)]
         texts += [first + second for first in "ab1e" for second in "ab1e"]
+        texts += [text.encode("ascii", "replace").decode().replace(",", "\x1c\v") for text in texts]
         assert_same(encoder, reference, texts)
         for text in texts:
             pieces = encoder.reference.seams.cut(text, 1)

@@ -24,6 +24,7 @@ class Engine(ABC):
     name: ClassVar[str]  # the library's, as results give it
     in_pieces: ClassVar[bool] = True  # whether a long text must be cut, to bound the library's memory
     decodes = False  # whether `decode` gives the reference's text
+    load_decides = False  # whether only `load` can tell if the tokenizer is admitted
     screen: Screen
     backend: Any  # what `load` last gave
 

@@ -94,7 +94,7 @@ class ByteLevel(Engine):
         self._reference = reference
         self._prefix = " " if PREPEND_SPACE in normalizers else ""
         shared = [] if self._prefix else _shareable(live)  # the prefix would also follow each added token
-        self._by_ranks = family == "kimi"
+        self._by_ranks = self.load_decides = family == "kimi"
         if self._by_ranks:  # no added token may have the id of a rank
             shared = [token for token in shared if token["content"] not in vocab]
         nfc = NFC in normalizers

@@ -82,6 +82,7 @@ class Unigram(Engine):
         spares = [] if score is None else [chr(code) for code in range(128) if chr(code) not in known]
         letters = re.escape("".join([*sorted(known), *spares]))
         self._odd = re.compile("|".join([f"[^{letters}]", *{re.escape(piece[:3]) for piece in withheld}]))
+        self._takes_ascii = score is not None and not withheld
         # A piece with a mark inside can never match, but would keep tokie from splitting at marks.
         vocab = [("" if piece in withheld or MARK in piece[1:] else piece, own) for piece, own in model["vocab"]]
         vocab += [*((spare, score) for spare in spares), ("", 0)]
@@ -100,7 +101,14 @@ class Unigram(Engine):
         return MARK + text if self._prefix and text and text[0] != MARK else text
 
     def encode(self, text: str) -> np.ndarray:
-        text = self._marked(self._normalize(text))
+        text = self._normalize(text)
+        if self._takes_ascii and self._by_words and text.isascii():  # the commonest case, in bytes to save copies
+            ids = self.backend.encode_bytes(MARK.encode().join([b"", *text.encode().split()]))
+        else:
+            ids = self._encode_marked(self._marked(text))
+        return self._without_spares(np.fromiter(ids, np.uint32, len(ids)))
+
+    def _encode_marked(self, text: str) -> list[int]:
         search, encode, tokenize = self._odd.search, self.backend.encode_bytes, self._model.tokenize
         ids: list[int] = []
         done = 0
@@ -109,8 +117,7 @@ class Unigram(Engine):
             ids += encode(text[done:start].encode())
             done = len(text) if end < 0 else end
             ids += [token.id for token in tokenize(text[start:done])]
-        ids += encode(text[done:].encode())
-        return self._without_spares(np.fromiter(ids, np.uint32, len(ids)))
+        return ids + encode(text[done:].encode())
 
     def _without_spares(self, ids: np.ndarray) -> np.ndarray:
         """A run of unknown characters is one unknown token."""
