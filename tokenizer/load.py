@@ -8,7 +8,7 @@ import logging
 import os
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -19,6 +19,7 @@ from tokenizer import hub
 from tokenizer.configs import Sibling, configs_of, with_added_tokens
 from tokenizer.conversion import OTHER_FILES, refuse_other_forms
 from tokenizer.encode import encoder_for, get_encoder
+from tokenizer.fast import ENGINES
 from tokenizer.markers import doubt_of, find_marker
 from tokenizer.reference import Reference
 from tokenizer.spec import TokenizerSpec
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("tokenloom")
 
-Engine = Literal["auto", "gigatoken", "tokenizers"]  # a spec's own engine may be given back; "gigatoken" is "auto"
+Engine = str  # "auto" or "tokenizers". A spec's own engine may be given back, and a fast one means "auto"
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _LARGEST_FILE = 1 << 29
@@ -78,10 +79,10 @@ def spec_from_bytes(
     engine: Engine = "auto",
 ) -> TokenizerSpec:
     """The spec of a tokenizer.json's bytes, with exactly these markers. It reads, guesses and logs nothing."""
-    if engine not in ("auto", "gigatoken", "tokenizers"):
+    if engine not in ("auto", "tokenizers", *(fast.name for fast in ENGINES)):
         raise UsageError(f"--engine {engine}: no such engine. Choose auto or tokenizers.")
     sha256 = hashlib.sha256(data).hexdigest()
-    encoder = encoder_for(name, data, sha256, allow_special, "tokenizers" if engine == "tokenizers" else "gigatoken")
+    encoder = encoder_for(name, data, sha256, allow_special, engine)
     if encoder.reference.max_id < 0:
         raise InputError(f"{name}: its vocabulary is empty. Give a tokenizer that has been trained.")
     spec = TokenizerSpec(
@@ -94,7 +95,7 @@ def spec_from_bytes(
         bos_token=None,
         bos_id=None,
         allow_special=allow_special,
-        engine="tokenizers" if engine == "tokenizers" or encoder.obstacle else "gigatoken",
+        engine=encoder.engine,
     )
     return _with_markers(spec, encoder.reference, eos_token, bos_token)
 
