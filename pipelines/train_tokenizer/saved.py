@@ -17,7 +17,10 @@ from pipelines.train_tokenizer.fit import Files
 RECORD = "training.json"
 _FILES = ("tokenizer_config.json", "tokenizer.json")
 _OVERRIDING = ("special_tokens_map.json", "added_tokens.json")  # an earlier tokenizer's would apply to the new one
-_NEWER = ("where", "language_field", "chat_field", "chat_template", "chat", "allow_special", "epochs")
+_NEWER = (
+    *("where", "language_field", "chat_field", "chat_template", "chat", "allow_special", "epochs"),
+    *("join_lists", "records_field", "no_header", "quoting"),
+)
 
 
 class TrainingRecord(Struct, kw_only=True):
@@ -32,7 +35,8 @@ class TrainingRecord(Struct, kw_only=True):
 def as_first_stored(settings: dict[str, Any]) -> dict[str, Any]:
     """Without the sources' newer keys where they are unused, so that an earlier release's fingerprint still fits."""
     sources = [
-        {key: value for key, value in each.items() if value or key not in _NEWER} for each in settings["sources"]
+        {key: value for key, value in each.items() if value not in (None, False) or key not in _NEWER}
+        for each in settings["sources"]
     ]
     return settings | {"sources": sources}
 
