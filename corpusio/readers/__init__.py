@@ -23,6 +23,7 @@ KINDS = {
     "csv": ("delimited", "line"),
     "tsv": ("delimited", "line"),
     "text": ("text", "line"),
+    "warc": ("warc", "record"),
     "parquet": ("parquet", "row"),
     "arrow": ("arrow", "row"),
     "datasets": ("streamed", "row"),
@@ -39,12 +40,12 @@ class Reader(Protocol):
         """The slice's records, in order. Fields that neither the source nor `extra` names may be absent."""
 
 
-def _reader(file: InputFile) -> Reader:
-    return cast(Reader, importlib.import_module(f"{__name__}.{KINDS[file.kind][0]}"))
+def reader_of(file: InputFile) -> Reader:
+    return cast(Reader, importlib.import_module(f"{__name__}.{'bundle' if file.bundle else KINDS[file.kind][0]}"))
 
 
 def most_parts(source: Source, file: InputFile) -> int:
-    return _reader(file).most_parts(source, file)
+    return reader_of(file).most_parts(source, file)
 
 
 def check_source(source: Source) -> None:
@@ -60,13 +61,17 @@ def check_source(source: Source) -> None:
         raise UsageError(f"{given[0]} and {given[1]} both say where the text is. Give only one.")
     if source.chat_field and (source.strip_headings or source.detokenize):
         raise UsageError("--strip-headings and --detokenize would alter what the chat template writes. Drop them.")
+    if source.chat_field and source.join_lists is not None:
+        raise UsageError("--join-lists joins strings, and --chat-field reads messages. Give only one.")
+    if source.no_header and source.where and parse_where(source.where).compares_literals:
+        raise UsageError("--where compares two literals. Under --no-header, write its columns as _1, _2 and so on.")
     if source.separator is not None and source.documents != "file":
         raise UsageError(f"--separator and --documents {source.documents} both say how to cut text. Give only one.")
     if source.id_field is not None and source.documents == "wikitext":
         raise UsageError("--documents wikitext joins many rows into an article, which has no id. Drop --id-field.")
     if source.limit is not None and source.limit < 0:
         raise UsageError(f"--limit {source.limit} is negative. Give a number of rows.")
-    for name in (*places, "id_field", "separator", "language", "language_field", "where"):
+    for name in (*places, "id_field", "separator", "language", "language_field", "where", "records_field"):
         value = getattr(source, name)
         if value is not None and (not value or any("\ud800" <= char <= "\udfff" for char in value)):
             raise UsageError(f"--{name.replace('_', '-')} {value!r} is empty or not UTF-8. Correct it, or drop it.")
@@ -90,8 +95,7 @@ def _check_cutting(source: Source, kind: str, place: str) -> None:
     if kind != "text" and (source.separator or source.documents in ("line", "paragraph")):
         flag = "--separator" if source.separator else f"--documents {source.documents}"
         raise UsageError(
-            f"{place}: {flag} cuts only plain text, and in {kind} each row is already a document. "
-            "Drop the option, or set --input-format text."
+            f"{place}: {flag} cuts only plain text, and in {kind} each row is already a document. Drop the option."
         )
 
 
@@ -105,12 +109,13 @@ def read_piece(source: Source, piece: Piece, *, keep_rows: bool = False, extra: 
     joined = source.documents == "wikitext"
     fields = Fields(Source(language=source.language, where=source.where) if joined else source)
     room = source.limit
-    reached = None
+    reached, met_good = None, False
     columns = () if joined else None if keep_rows else extra
     with Opener() as opener, closing(_documents(source, piece, opener, columns)) as runs:
         for run in wikitext.articles(source, runs) if joined else runs:
             reached = run.slice
-            yield _batch(source, fields, run, room, keep_rows, extra)
+            met_good = met_good or not all(isinstance(text, BadRow) for text in run.texts)
+            yield _batch(source, fields, run, room, keep_rows, extra, met_good)
             if room is not None and (room := room - len(run.texts)) <= 0:
                 break
     for part in piece.slices[piece.slices.index(reached) + 1 :] if reached else ():
@@ -122,15 +127,26 @@ def _documents(source: Source, piece: Piece, opener: Opener, extra: Extra) -> Ge
     for part in piece.slices:
         _check_cutting(source, part.file.kind, part.file.label)
         raw = None
-        with closing(_reader(part.file).read(source, part, opener, extra)) as runs:
+        with closing(reader_of(part.file).read(source, part, opener, extra)) as runs:
             for raw in runs:
                 yield extract(source, fields, part, raw)
         if raw is None:
             yield extract(source, fields, part, RawRows([], [], 0))
 
 
-def _batch(source: Source, fields: Fields, run: TextRows, room: int | None, keep_rows: bool, extra: Extra) -> Batch:
-    """Settle the first `room` rows of a run, or all of them: stop at the bad ones or list them."""
+def _batch(
+    source: Source,
+    fields: Fields,
+    run: TextRows,
+    room: int | None,
+    keep_rows: bool,
+    extra: Extra,
+    met_good: bool = False,
+) -> Batch:
+    """Settle the first `room` rows of a run, or all of them: stop at the bad ones or list them.
+
+    `met_good` says whether any row so far had a text.
+    """
     raw = run.raw
     batch = Batch(run.slice, run.texts[:room], raw.lines[:room], raw.last_line, raw.start)
     if len(batch.texts) < len(run.texts):
@@ -140,12 +156,13 @@ def _batch(source: Source, fields: Fields, run: TextRows, room: int | None, keep
     if source.where or source.language_field:
         languages = _screen(fields, raw.records, batch)
         batch.languages = languages if source.language_field else None
+        met_good = bool(languages or batch.filtered)
     good: range | list[int] = range(len(batch.texts))
     if batch.filtered or BadRow in set(map(type, batch.texts)):
         for line, text in zip(batch.lines, batch.texts, strict=True):
             if isinstance(text, BadRow):
                 if text.fatal or source.on_bad_row == "fail":
-                    raise _failure(run, line, text)
+                    raise _failure(run, line, text, others_are_good=met_good)
                 batch.rejected.append(Rejection(line, text.reason))
         good = [index for index in good if isinstance(batch.texts[index], str)]
         batch.texts, batch.lines = [batch.texts[index] for index in good], [raw.lines[index] for index in good]
@@ -164,12 +181,12 @@ def _batch(source: Source, fields: Fields, run: TextRows, room: int | None, keep
 def _screen(fields: Fields, records: list[Any], batch: Batch) -> list[str | None]:
     """Put None for the text of each row that --where leaves out, or else a BadRow. Gives the others' languages."""
     texts: list[Any] = batch.texts
-    languages, documents = [], 0
+    languages, documents, in_cells = [], 0, batch.slice.file.kind in ("csv", "tsv")
     for index, (text, record) in enumerate(zip(texts, records, strict=False)):
         if isinstance(text, BadRow):
             continue
         try:
-            if fields.wanted(record, text):
+            if fields.wanted(record, text, in_cells):
                 languages.append(fields.language(record))
                 documents += bool(text)
                 continue
@@ -187,7 +204,9 @@ def _one_line(line: bytes) -> bytes:
     return line if line.endswith(b"}\n") and b"\r" not in line else line.replace(b"\r", b"").strip() + b"\n"
 
 
-def _failure(run: TextRows, line: int, bad: BadRow) -> InputError:
+def _failure(run: TextRows, line: int, bad: BadRow, *, others_are_good: bool) -> InputError:
+    """Where every row in sight is bad, the settings are wrong, and skipping is no remedy."""
     file = run.slice.file
     place = f"{file.label}, {KINDS[file.kind][1]} {lines_before(file, run.raw.start) + line}"
-    return InputError(f"{place}: {bad.reason}" + ("" if bad.fatal else " To leave out such rows: --on-bad-row skip."))
+    skip = " To leave out such rows: --on-bad-row skip." if others_are_good and not bad.fatal else ""
+    return InputError(f"{place}: {bad.reason}{skip}")

@@ -11,9 +11,11 @@ from typing import IO
 from corpusio import storage
 from corpusio.compression import BLOCK
 from corpusio.errors import InputError
-from corpusio.readers.opening import Opener, is_plain, peek
+from corpusio.readers.opening import Opener, is_plain
+from corpusio.sources import signatures
 from corpusio.sources.records import MAX_BATCH_ROWS, InputFile, Slice
 from corpusio.sources.source import Source
+from corpusio.sources.unpacking import between, peek
 
 LINE_END = re.compile(rb"\n")
 _HEAD = 1024
@@ -47,7 +49,7 @@ def open_text(
         _check_narrow(source, file, stream.read(_HEAD))
         end = _cut(source, stream, file.size, file.size * (part.part + 1) // part.parts, boundary)
         start = _cut(source, stream, file.size, file.size * part.part // part.parts, boundary)
-        blocks = _between(stream, start, end)
+        blocks = between(stream, start, end)
         yield start, blocks if start else _without_bom(blocks)
 
 
@@ -69,18 +71,11 @@ def _cut(source: Source, stream: IO[bytes], size: int, offset: int, boundary: re
     return size
 
 
-def _between(stream: IO[bytes], start: int, end: int) -> Iterator[bytes]:
-    stream.seek(start)
-    while start < end and (block := stream.read(min(BLOCK, end - start))):
-        start += len(block)
-        yield block
-
-
 def lines_before(file: InputFile, offset: int) -> int:
     if not offset:
         return 0
     with storage.open(file.entry) as stream:
-        return sum(block.count(b"\n") for block in _between(stream, 0, offset))
+        return sum(block.count(b"\n") for block in between(stream, 0, offset))
 
 
 def _without_bom(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -90,14 +85,16 @@ def _without_bom(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _check_narrow(source: Source, file: InputFile, head: bytes) -> None:
     """Refuse UTF-16 and binary data, much of which is valid in a narrow encoding and would be misread."""
+    if signature := signatures.identify(head):
+        raise signature.refusal(file.label)
     if codecs.lookup(source.encoding).name.startswith(("utf-16", "utf-32")):
         return
     marked = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     garbled = b"\0" in head and "\ufffd" in head.decode("utf-8", "replace")[:-1]
     if marked or garbled or len(_CONTROL.findall(head)) > 0.4 * len(head):
         raise InputError(
-            f"{file.label}: this is not {source.encoding} text. If it is UTF-16, set --encoding utf-16 (without a "
-            "byte order mark, utf-16-le or utf-16-be). If it is compressed or binary, correct its extension."
+            f"{file.label}: this is not {source.encoding} text. If an editor shows it as UTF-16, set --encoding utf-16 "
+            "(without a byte order mark, utf-16-le or utf-16-be). Otherwise it is binary: leave it out."
         )
 
 

@@ -1,22 +1,31 @@
-"""CSV and TSV with a header. Every cell is text, exactly as typed."""
+"""CSV and TSV. Every cell is text, exactly as typed."""
 
 import csv
-import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
 from typing import Any
 
 from corpusio.compression import BLOCK
+from corpusio.readers import quoting
+from corpusio.readers.csv_layout import NO_HEADER, Layout, find_layout, is_preamble, matched
 from corpusio.readers.decoding import open_text, split_lines
 from corpusio.readers.fields import Fields, distinct
-from corpusio.readers.opening import Opener, peek
+from corpusio.readers.opening import Opener, copied
 from corpusio.readers.raw_rows import BadRow, Extra, RawRows, Row, gather, too_large, undecodable
 from corpusio.sources.records import InputFile, Slice
 from corpusio.sources.source import Source
+from corpusio.sources.unpacking import between, peek
 
-_DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
-_HEADER_SEARCH = 30  # lines
-_QUOTED_CELL = re.compile(rb'"(?:[^"]++|"")*+"')
-_QUOTING = "Put the cell in double quotes, and double each quote inside it."
+_SURVEYED = 16 * BLOCK  # at least, under --limit
+_REMEDIES = {
+    None: "Put the cell in double quotes and double each quote inside it or, if no cell is quoted, set --quoting none.",
+    "standard": "Put the cell in double quotes, and double each quote inside it.",
+    "backslash": "Put the cell in double quotes, and a backslash before each quote or backslash inside it.",
+    "none": "With no quoting, no cell can hold the delimiter or a newline. Mend the row.",
+}
+
+Again = Callable[[], Generator[bytes, None, None]]  # the file's text, once more from its start
 
 
 def most_parts(source: Source, file: InputFile) -> int:
@@ -25,32 +34,59 @@ def most_parts(source: Source, file: InputFile) -> int:
 
 def read(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator[RawRows]:
     csv.field_size_limit(2**31 - 1)  # _Lines holds rows to the source's own limit
-    with open_text(source, part, opener) as (_, blocks):
-        yield from gather(_rows(source, part.file.kind, blocks))
+    with open_text(source, part, opener) as (_, blocks), ExitStack() as stack:
+        head, blocks = peek(blocks, BLOCK)
+        copy = None
+        if len(head) == BLOCK and part.file.offset is not None and not source.quoting:  # a tar cannot go back
+            copy = stack.enter_context(copied(blocks, part.file.label))
+            blocks = between(copy, 0, sys.maxsize)
+
+        def again() -> Generator[bytes, None, None]:
+            if copy or len(head) < BLOCK:
+                yield from between(copy, 0, sys.maxsize) if copy else [head]
+                return
+            with Opener() as other, open_text(source, part, other) as (_, text):
+                yield from text
+
+        try:
+            layout = find_layout(source, part.file.kind, head.splitlines()[: -1 if len(head) == BLOCK else None])
+        except BadRow as bad:
+            yield RawRows([bad], [1], 1)
+            return
+        yield from gather(_rows(source, layout, _Lines(source, layout, blocks, again), extra))
 
 
 class _Lines:
-    """Feeds the csv module, and watches the row that it is building."""
+    """Feeds the csv module with standard quoting, and watches the row that it is building."""
 
-    def __init__(self, source: Source, blocks: Iterator[bytes]) -> None:
-        self._source, self._blocks = source, blocks
-        self.number, self.ended = 0, False
+    def __init__(self, source: Source, layout: Layout, blocks: Iterator[bytes], again: Again) -> None:
+        self._source, self._layout, self._blocks, self._again = source, layout, blocks, again
+        self._limit, self._delimiter = source.max_document_size + len(b"\r\n"), layout.delimiter.encode()
+        self.number, self.ended, self.quoting = 0, False, source.quoting
         self.begin_row()
 
     def begin_row(self) -> None:
         self.first, self.size, self.decodable = self.number + 1, 0, True
 
     def __iter__(self) -> Iterator[str]:
-        limit = self._source.max_document_size + len(b"\r\n")
+        limit, columns = self._limit, self._layout.columns
+        respell = quoting.respeller(self.quoting, self._delimiter)
         for run in split_lines(self._blocks, limit):
+            data = b"".join(run)
             if len(run[-1]) > limit and not run[-1].endswith(b"\n"):  # split_lines gave up on it
                 self.size = limit
-            for line in b"".join(run).splitlines(keepends=True):  # spreadsheets also end lines with a lone CR
+            elif self.quoting is None and quoting.may_differ(data, self._delimiter, columns):
+                # Up to here all readings agree, so most files are never read twice.
+                with closing(self._survey()) as lines:
+                    self.quoting = quoting.decide(lines, self._delimiter, columns, limit)
+                respell = quoting.respeller(self.quoting, self._delimiter)
+            for line in data.splitlines(keepends=True):  # spreadsheets also end lines with a lone CR
                 self.number += 1
                 self.size += len(line)
                 if self.size > limit:
                     hint = " If a quote is left open here, close it." if self.number > self.first else ""
                     raise BadRow(too_large(self._source).reason + hint, fatal=True)
+                line = respell(line) if respell else line
                 try:
                     yield line.decode()
                 except UnicodeDecodeError:
@@ -58,15 +94,21 @@ class _Lines:
                     yield line.decode(errors="replace")
         self.ended = True
 
+    def _survey(self) -> Generator[tuple[int, bytes], None, None]:
+        """The file's lines from its header on."""
+        number = size = 0
+        with closing(self._again()) as blocks:
+            for run in split_lines(blocks, self._limit):
+                for line in b"".join(run).splitlines():
+                    number, size = number + 1, size + len(line)
+                    if number >= self._layout.header_line and not (number == 1 and line.startswith(b"sep=")):
+                        yield number, line
+                if self._source.limit is not None and size > _SURVEYED and number > 2 * self._source.limit:
+                    return
 
-def _rows(source: Source, kind: str, blocks: Iterator[bytes]) -> Iterator[Row]:
-    fields = Fields(source)
-    head, blocks = peek(blocks, BLOCK)
-    sample = head.splitlines()[: -1 if len(head) == BLOCK else None]
-    header_line, delimiter = _find_header(fields, sample, _DELIMITERS[kind])
-    lines = _Lines(source, blocks)
-    literal = delimiter == "\t" and _has_bare_quotes(sample)
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, quoting=csv.QUOTE_NONE if literal else 0)
+
+def _rows(source: Source, layout: Layout, lines: _Lines, extra: Extra) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=layout.delimiter, strict=True, skipinitialspace=layout.padded)
     header: list[str] = []
     names: list[str] = []
     while True:
@@ -75,52 +117,44 @@ def _rows(source: Source, kind: str, blocks: Iterator[bytes]) -> Iterator[Row]:
         try:
             if (cells := next(reader, None)) is None:
                 break
+            if not names and source.no_header and not is_preamble(cells, layout.delimiter):
+                Fields(source).columns(names := [str(number + 1) for number in range(len(cells))])
             if not lines.decodable:
-                record = BadRow(undecodable(source).reason, fatal=not header)
-            elif header:
-                record = _record(header, names, cells)
-            elif "".join(cells).strip() and not re.fullmatch("sep=.", delimiter.join(cells)):
-                if lines.number < header_line:
-                    problem = f"a title or note stands above the header, which is on line {header_line}."
-                    raise BadRow(f"{problem} Remove the lines above the header.", fatal=True)
-                fields.columns(cells)
-                header, names = cells, distinct(cells)
+                record = BadRow(undecodable(source).reason, fatal=not names)
+            elif names:
+                record = _record(header, names, cells, lines)
+            elif not is_preamble(cells, layout.delimiter):
+                header, names = cells, _names(source, layout, cells, lines.number, extra)
         except BadRow as bad:
             record = bad
         except csv.Error:
             # After a quote that ran over several lines, nothing tells where the next row begins.
             unclosed = lines.ended or lines.number > lines.first
             problem = "a quote opened in this row is not closed." if unclosed else "text follows a closing quote."
-            record = BadRow(f"{problem} {_QUOTING}", fatal=unclosed or not header)
+            record = BadRow(f"{problem} {_REMEDIES[source.quoting]}", fatal=unclosed or not names)
         yield lines.first, record, lines.size, lines.number
 
 
-def _record(header: list[str], names: list[str], cells: list[str]) -> dict[str, str] | BadRow | None:
+def _names(source: Source, layout: Layout, header: list[str], line: int, extra: Extra) -> list[str]:
+    if line < layout.header_line:
+        problem = f"a title or note stands above the header, which is on line {layout.header_line}."
+        raise BadRow(f"{problem} If so, remove what is above it. {NO_HEADER}", fatal=True)
+    fields = Fields(source)
+    names = matched(header, [*fields.paths, *(extra or ())])
+    try:
+        fields.columns(names)
+    except BadRow as bad:
+        raise BadRow(f"{bad.reason} {NO_HEADER}", fatal=True) from None
+    return distinct(names)
+
+
+def _record(header: list[str], names: list[str], cells: list[str], lines: _Lines) -> dict[str, str] | BadRow | None:
     if len(cells) != len(names):
         if len(cells) < 2 and not "".join(cells).strip():
             return None
-        return BadRow(f"the row has {len(cells)} cells and the header has {len(names)}. {_QUOTING}")
-    if len(cells) > 1 and cells[1:] == header[1:] and cells[0].removeprefix("\ufeff") == header[0]:
+        model = "header" if header else "first row"
+        remedy = _REMEDIES[lines.quoting or "standard"]
+        return BadRow(f"the row has {len(cells)} cells and the {model} has {len(names)}. {remedy}")
+    if len(header) > 1 and cells[1:] == header[1:] and cells[0].removeprefix("\ufeff") == header[0]:
         return BadRow("the header is repeated, as when files are joined. Remove this line.")
     return dict(zip(names, cells, strict=True))
-
-
-def _find_header(fields: Fields, sample: list[bytes], delimiters: str) -> tuple[int, str]:
-    """The first line, and the delimiter, that give the wanted columns. Failing that, 0 and the likeliest one."""
-    lines = [line.decode(errors="replace") for line in sample[:_HEADER_SEARCH]]
-    for number, line in enumerate([] if fields.every_string else lines, 1):
-        for delimiter in delimiters:
-            try:
-                fields.columns(next(csv.reader([line], delimiter=delimiter)))
-            except BadRow:
-                continue
-            return number, delimiter
-    return 0, max(delimiters, key="".join(lines[:1]).count)
-
-
-def _has_bare_quotes(sample: list[bytes]) -> bool:
-    """Whether a TSV was written with no quoting: each line is a whole row, and some quote encloses no cell."""
-    rows = [line.split(b"\t") for line in sample if line]
-    if {len(row) for row in rows} == {1} or any(len(row) != len(rows[0]) for row in rows):
-        return False
-    return any(b'"' in cell and not _QUOTED_CELL.fullmatch(cell) for row in rows for cell in row)

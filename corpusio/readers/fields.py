@@ -1,6 +1,7 @@
 """From a record to its text, id and language, to whether it is wanted, and to the row that export writes."""
 
 import base64
+import re
 import string
 from collections.abc import Container
 from typing import Any
@@ -9,7 +10,7 @@ import msgspec
 
 from corpusio.errors import UsageError
 from corpusio.readers.chat import conversation_text, is_conversation
-from corpusio.readers.comparing import comparable
+from corpusio.readers.comparing import Cell, comparable
 from corpusio.readers.raw_rows import BadRow
 from corpusio.readers.strings import EVERY_STRING, pack_strings
 from corpusio.readers.where import parse_where
@@ -21,6 +22,14 @@ _MOST_NAMES = 40  # in a message
 _LONGEST_TAG = 100
 _CHAT_FIELDS = ("messages", "conversations", "conversation")  # as data sets call them
 _LANGUAGE_REMEDY = "Set --language-field to the one holding a tag such as en or tha_Thai."
+
+
+class NoText(BadRow):
+    """The field with the text is absent, or holds something else."""
+
+    def __init__(self, problem: str, remedy: str, path: str) -> None:
+        super().__init__(f"{problem} {remedy}")
+        self.problem, self.path = problem, path
 
 
 def parse_template(template: str) -> list[tuple[str, str | None]]:
@@ -80,6 +89,10 @@ def _names(record: dict[str, Any]) -> list[str]:
     return names
 
 
+def is_list_of_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(item is None or isinstance(item, str | bytes) for item in value)
+
+
 def _spelled(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
@@ -112,21 +125,28 @@ class Fields:
         self._language_field = source.language_field
         self._where = None if source.where is None else parse_where(source.where)
         untagged = self._language is None and self._language_field is None
-        as_it_stands = self._template is None and self._chat is None
+        self._joint, self._numbered = source.join_lists, source.no_header
+        as_it_stands = self._template is None and self._chat is None and self._joint is None
         self.keeps_rows = self._text == "text" and self._id in (None, "id") and as_it_stands and untagged
 
     @property
-    def _tested(self) -> tuple[str, ...]:
-        return self._where.fields if self._where else ()
+    def paths(self) -> list[str]:
+        """All the fields that the source names."""
+        tested = map(self._tested, self._where.fields if self._where else ())
+        return [*self._inputs, *filter(None, [self._id, self._language_field]), *tested]
+
+    def _tested(self, name: str) -> str:
+        """In --where, 1 is a number, so that column is written _1."""
+        return name[1:] if self._numbered and re.fullmatch("_[0-9]+", name) else name
 
     def columns(self, names: list[str]) -> list[str]:
         """Those of a table's columns that are needed. One that is absent would spoil every row, so it is fatal."""
         if self.every_string:
             return names
         needed = set()
-        for path in [*self._inputs, *filter(None, [self._id, self._language_field]), *self._tested]:
+        for path in self.paths:
             if not (roots := [root for root in _roots(path) if root in names]):
-                raise BadRow(self._absent(path, names), fatal=True)
+                raise BadRow(" ".join(self._absent(path, names)), fatal=True)
             if names.count(roots[0]) > 1:
                 raise BadRow(f"several columns are named {roots[0]!r}. Rename all but one.", fatal=True)
             needed.update(roots)
@@ -169,9 +189,15 @@ class Fields:
             raise BadRow(f"{self._language_field!r} is not a language tag. {_LANGUAGE_REMEDY}")
         return value or self._language
 
-    def wanted(self, record: dict[str, Any], text: str) -> bool:
-        """Whether a record whose final text is `text` meets --where."""
-        return not self._where or self._where.holds(lambda path: text if path == "text" else self._get(record, path))
+    def wanted(self, record: dict[str, Any], text: str, in_cells: bool = False) -> bool:
+        """Whether a record whose final text is `text` meets --where. `in_cells` says that it is a row of a CSV file."""
+
+        def lookup(path: str) -> Any:
+            if path == "text":
+                return text
+            return Cell(self._get(record, self._tested(path))) if in_cells else self._get(record, path)
+
+        return not self._where or self._where.holds(lookup)
 
     def others(self, record: dict[str, Any]) -> dict[str, Any]:
         """A record without the field that its text stands for."""
@@ -193,11 +219,14 @@ class Fields:
 
     def _get(self, record: dict[str, Any], path: str) -> Any:
         if (value := _find(record, path)) is _MISSING:
-            raise BadRow(self._absent(path, _names(record)))
+            problem, remedy = self._absent(path, _names(record))
+            raise NoText(problem, remedy, path) if path in self._inputs else BadRow(f"{problem} {remedy}")
         return value
 
     def _string(self, record: dict[str, Any], path: str) -> str:
         value = self._get(record, path)
+        if isinstance(value, list) and self._joint is not None and is_list_of_texts(value):
+            return self._joint.join(self._string({path: item}, path) for item in value if item is not None)
         if value is None or isinstance(value, str):
             return value or ""
         if isinstance(value, bytes):
@@ -209,13 +238,17 @@ class Fields:
             return _spelled(value)
         if is_conversation(value):
             raise BadRow(f"{path!r} is a list of messages, not text. Read it with --chat-field {path} instead.")
-        raise BadRow(f"{path!r} is {_KINDS.get(type(value), 'a number')}, not text. {self._remedy(path)}")
+        if is_list_of_texts(value):
+            remedy = "If its strings are the parts of one document, set --join-lists '\\n\\n'."
+            raise NoText(f"{path!r} is a list, not text.", remedy, path)
+        raise NoText(f"{path!r} is {_KINDS.get(type(value), 'a number')}, not text.", self._remedy(path), path)
 
-    def _absent(self, path: str, names: list[str]) -> str:
+    def _absent(self, path: str, names: list[str]) -> tuple[str, str]:
+        """The problem and the remedy."""
         found = ", ".join(repr(name[:60]) for name in names[:_MOST_NAMES]) + ", ..." * (len(names) > _MOST_NAMES)
         chats = [name for name in _CHAT_FIELDS if name in names and path == self._text and not self._chat]
         hint = f" For conversations, use --chat-field {chats[0]}." if chats else ""
-        return f"no {path!r} field (found {found or 'none'}). {self._remedy(path)}{hint}"
+        return f"no {path!r} field (found {found or 'none'}).", self._remedy(path) + hint
 
     def _remedy(self, path: str) -> str:
         if path not in (*self._inputs, self._id):

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from corpusio.readers.chat import is_conversation
 from corpusio.readers.raw_rows import BadRow
 
 MAX_DEPTH = 200
@@ -29,7 +30,9 @@ def any_too_deep(values: list[Any]) -> bool:
 def as_record(value: Any) -> dict[str, Any] | BadRow:
     """Hold a value from the lenient parser to the fast one's rules."""
     if not isinstance(value, dict):
-        return BadRow('the row is not a JSON object. Write each row as {"text": "..."}.')
+        what = " but a list, whose items have no names" if isinstance(value, list) else ""
+        example = '{"messages": [...]}, for --chat-field' if is_conversation(value) else '{"text": "..."}'
+        return BadRow(f"the row is not a JSON object{what}. Write each row as {example}.")
     if any_too_deep([value]):
         return too_deep()
     try:

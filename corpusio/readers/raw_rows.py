@@ -51,13 +51,22 @@ def gather(rows: Iterable[Row], start: int = 0) -> Iterator[RawRows]:
     yield RawRows(records, lines, last, start)
 
 
-def too_large(source: Source) -> BadRow:
+def too_large(source: Source, kind: str = "") -> BadRow:
+    other = ""
+    if kind == "text" and source.documents == "file" and not source.separator:
+        other = ", or split the file with --documents line, --documents paragraph or --separator"
+    elif kind == "json" and not source.records_field:
+        other = " or, if one object holds all the rows in a list, name that list with --records-field"
     return BadRow(
-        f"a row or document is longer than {source.max_document_size:,} bytes. Raise --max-document-size or, "
-        "for plain text, split it with --documents line, --documents paragraph or --separator.",
+        f"a row or document is longer than {source.max_document_size:,} bytes. Raise --max-document-size{other}.",
         fatal=True,
     )
 
 
 def undecodable(source: Source) -> BadRow:
-    return BadRow(f"not valid {source.encoding}. Set --encoding to the file's encoding, such as cp1252 or utf-16.")
+    """Nearly any bytes are valid cp1252, so trying that on a file with one damaged row would garble all the others."""
+    example = "cp1252" if source.encoding.lower().startswith("utf") else "utf-8"
+    return BadRow(
+        f"not valid {source.encoding}. If the whole file is in another encoding, such as {example}, set --encoding "
+        "to it. Otherwise mend this row."
+    )

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from corpusio.readers.decoding import LINE_END, can_seek, is_too_long, open_text, split_lines
-from corpusio.readers.opening import Opener, peek
+from corpusio.readers.opening import Opener
 from corpusio.readers.raw_rows import BadRow, Extra, RawRows, Row, gather, too_large, undecodable
 from corpusio.sources.records import InputFile, Slice
 from corpusio.sources.source import Source
+from corpusio.sources.unpacking import peek
 
 _BLANK_LINE = re.compile(rb"\n[ \t\r\f\v]*+\n")
 _HEAD = 1 << 16
@@ -60,7 +61,7 @@ def _whole(source: Source, blocks: Iterator[bytes]) -> Iterator[Row]:
     for block in blocks:
         data += block
         if len(data) > source.max_document_size:
-            yield 1, too_large(source), 0, 1
+            yield 1, too_large(source, "text"), 0, 1
             return
     yield _row(source, 1, data, data.count(b"\n") + (data[-1:] not in (b"", b"\n")))
 
@@ -69,7 +70,7 @@ def _lines(source: Source, blocks: Iterator[bytes]) -> Iterator[bytes | BadRow]:
     for lines in split_lines(blocks, source.max_document_size):
         for line in lines:
             if is_too_long(line, source.max_document_size):
-                yield too_large(source)
+                yield too_large(source, "text")
             else:
                 yield line[:-2] + b"\n" if line.endswith(b"\r\n") else line
 
@@ -92,7 +93,7 @@ def _paragraphs(source: Source, lines: Iterator[bytes | BadRow]) -> Iterator[Row
             first = first if data else number
             data += line
             if len(data) > source.max_document_size + 1:
-                yield first, too_large(source), 0, number
+                yield first, too_large(source, "text"), 0, number
         elif data:
             yield _row(source, first, data.removesuffix(b"\n"), number)
             data = bytearray()
@@ -113,7 +114,7 @@ def _separated(source: Source, blocks: Iterator[bytes], separator: re.Pattern[by
             taken, line = end, following
         del data[:taken]
         if len(data) > source.max_document_size + reach:
-            yield line, too_large(source), 0, line
+            yield line, too_large(source, "text"), 0, line
         ends_line = data[-1:] in (b"", b"\n")
     # A slice that ends with a separator shares its last line with the next slice, which counts it.
     last = line + data.count(b"\n") - ends_line

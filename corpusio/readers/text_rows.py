@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from corpusio.readers.fields import Fields
+from corpusio.readers.fields import Fields, NoText
+from corpusio.readers.json_shapes import explain
 from corpusio.readers.raw_rows import BadRow, RawRows, too_large
 from corpusio.sources.records import Slice
 from corpusio.sources.source import Source
@@ -31,7 +32,9 @@ def extract(source: Source, fields: Fields, part: Slice, raw: RawRows) -> TextRo
             try:
                 text, id = fields.text(record), fields.id(record)
                 if 4 * len(text) > limit and len(text.encode()) > limit:
-                    text = too_large(source)
+                    text = too_large(source, "text" if part.file.kind == "text" else "")
+            except NoText as bad:
+                text = BadRow(explain(source, part.file.kind, record, bad))
             except BadRow as bad:
                 text = bad.with_traceback(None)
         texts.append(text)

@@ -39,6 +39,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], bool]] = {
 class Condition:
     holds: Callable[[Lookup], bool]  # raises BadRow
     fields: tuple[str, ...]  # those that it names, without `text`
+    compares_literals: bool
 
 
 @lru_cache(maxsize=64)
@@ -50,7 +51,8 @@ def parse_where(expression: str) -> Condition:
         )
     parser = _Parser(expression)
     holds = parser.condition(parser.tree(), 0)
-    return Condition(holds, tuple(name for name in dict.fromkeys(parser.fields) if name != "text"))
+    fields = tuple(name for name in dict.fromkeys(parser.fields) if name != "text")
+    return Condition(holds, fields, parser.compares_literals)
 
 
 def _short(text: str) -> str:
@@ -65,6 +67,7 @@ class _Parser:
         self._line = expression.replace("\n", " ").replace("\r", " ").lstrip()  # a recipe may spread it over lines
         self._data = self._line.encode(errors="replace")  # nodes are placed in bytes
         self.fields: list[str] = []
+        self.compares_literals = False
 
     def _refusal(self, place: ast.expr | int, problem: str, remedy: str) -> UsageError:
         at = place if isinstance(place, int) else len(self._data[: place.col_offset].decode(errors="ignore"))
@@ -121,6 +124,7 @@ class _Parser:
         return explained
 
     def _comparison(self, node: ast.Compare, depth: int) -> Term:
+        named = len(self.fields)
         first, links = self._value(node.left, depth), []
         for op, right in zip(node.ops, node.comparators, strict=True):
             on_null, on_list = isinstance(op, ast.Is | ast.IsNot), isinstance(op, ast.In | ast.NotIn)
@@ -135,6 +139,7 @@ class _Parser:
             else:
                 term = self._value(right, depth)
             links.append((_OPERATORS[type(op)], term))
+        self.compares_literals |= len(self.fields) == named
 
         def holds(row: Lookup) -> bool:
             left = first(row)

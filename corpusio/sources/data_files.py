@@ -1,22 +1,21 @@
-"""Telling data from what lies beside it, in folders and zips, and saying what was passed over."""
+"""Telling data from what lies beside it, in folders and archives, and saying what was passed over."""
 
 import logging
 import posixpath
-import zipfile
-from collections import Counter
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.errors import InputError
-from corpusio.sources import filenames
+from corpusio.readers.opening import Opener
+from corpusio.sources import archives, filenames, signatures
 from corpusio.sources.dataset_folders import summary
 from corpusio.sources.filenames import Glob
 from corpusio.sources.records import InputFile
 from corpusio.storage import Entry
 
 log = logging.getLogger("tokenloom")
-
-Format = tuple[str, str | None]  # kind and compression
 
 
 @dataclass
@@ -27,92 +26,112 @@ class Chooser:
     input_format: str | None
     members: str | None = None  # what follows `::`
     counted: set[str] = field(default_factory=set)  # folders that hold a saved count
+    loose: set[tuple[str, int]] = field(default_factory=set)  # the name and size of each file that a search matched
     passed_over: dict[str, bool] = field(default_factory=dict)  # and whether it may be data
-    unzipped: list[str] = field(default_factory=list)
+    unpacked: list[str] = field(default_factory=list)
+    looks_for_tars: bool = True
 
     def named(self, entry: Entry) -> list[InputFile]:
         name = filenames.base_name(entry.url)
-        if filenames.is_zip(name):
-            return self._unzip(entry, "")
-        return [InputFile(entry, *self._insist(name, self.place))]
+        if self._is_archive(name):
+            return self._archive(entry, name, "")
+        with Opener() as opener:
+            return [self._insist(InputFile(entry, ""), name, opener)]
 
     def found(self, entry: Entry, path: str, glob: Glob) -> list[InputFile]:
-        if filenames.is_zip(path):
-            return self._unzip(entry, path + "::")
-        chosen = self._consider(path, path, glob)
-        return [InputFile(entry, *chosen)] if chosen else []
+        if self._is_archive(path):
+            return self._archive(entry, path, path + "::")
+        with Opener() as opener:
+            return self._consider(InputFile(entry, ""), path, path, glob, opener)
 
     def pass_over(self, label: str, *, may_be_data: bool = False) -> None:
         self.passed_over[label] = may_be_data
 
     def report(self) -> None:
-        if self.unzipped:
-            log.info("%s: reading %s.", self.place, summary(self.unzipped))
+        if self.unpacked:
+            log.info("%s: reading %s.", self.place, summary(self.unpacked))
         names = sorted(self.passed_over, key=lambda name: (not self.passed_over[name], name))
         if any(self.passed_over.values()):
-            log.warning(
-                "%s: passed over %s. To read such a file, name it; an unusual extension needs --input-format.",
-                self.place,
-                summary(names),
-            )
+            other = "" if self.input_format else "; an unusual extension then needs --input-format"
+            log.warning("%s: passed over %s. To read such a file, name it%s.", self.place, summary(names), other)
         elif names:
             log.info("%s: passed over %s.", self.place, summary(names))
 
-    def _format(self, name: str, glob: Glob | None) -> Format | None:
+    def _is_archive(self, name: str) -> bool:
+        """Whether its members are to be listed."""
+        asked = self.members is not None and filenames.may_be_tar(name)
+        return filenames.is_zip(name) or filenames.is_tar(name) or asked
+
+    def _with_format(self, file: InputFile, name: str, glob: Glob | None, opener: Opener) -> InputFile:
+        """Its kind stays "" if nothing tells it. `glob` is None for a file that was named."""
         extension, compression = filenames.extensions(name)
-        prose = extension in filenames.PROSE and (glob is None or glob.asks_for(extension))
-        kind = self.input_format or ("text" if prose else filenames.KINDS.get(extension))
-        return (kind, compression) if kind else None
+        file = replace(file, compression=compression)
+        if filenames.is_tar(name) or (filenames.may_be_tar(name) and self.looks_for_tars):
+            if first := archives.first_member(file, opener, self.input_format):
+                kind, member = first
+                is_unpacked = (posixpath.basename(member.name), member.size) in self.loose
+                return file if is_unpacked else replace(file, kind=kind, bundle=True)
+            # Thousands of `part-00000.gz` in a bucket would each take a request. Their reader refuses a tar.
+            self.looks_for_tars = not self.input_format
+        if filenames.is_tar(name) or filenames.is_zip(name):
+            return file
+        asked = filenames.ON_REQUEST.get(extension) if glob is None or glob.asks_for(extension) else None
+        return replace(file, kind=self.input_format or asked or filenames.KINDS.get(extension, ""))
 
-    def _insist(self, name: str, place: str) -> Format:
-        if chosen := self._format(name, None):
-            return chosen
+    def _insist(self, file: InputFile, name: str, opener: Opener) -> InputFile:
+        if (file := self._with_format(file, name, None, opener)).kind:
+            return file
+        if signature := signatures.identify(archives.head_of(file, opener)):
+            raise signature.refusal(file.label)
         kinds = ", ".join(sorted(set(filenames.KINDS.values())))
-        raise InputError(f"{place}: its extension does not tell its format. Set --input-format to one of: {kinds}.")
+        raise InputError(
+            f"{file.label}: its extension does not tell its format. If it is one of {kinds}, set --input-format. "
+            "Markup such as HTML or XML is no plain text: extract its text first."
+        )
 
-    def _consider(self, path: str, label: str, glob: Glob) -> Format | None:
+    def _consider(self, file: InputFile, path: str, label: str, glob: Glob, opener: Opener) -> list[InputFile]:
         name = posixpath.basename(path)
         if filenames.is_clutter(name):
             ours = path.removesuffix(name) in self.counted
             self.pass_over(label, may_be_data=filenames.is_doubtful_clutter(name) and not ours)
-            return None
-        if (chosen := self._format(name, glob)) is None:
-            self.pass_over(label, may_be_data=True)
-        return chosen
-
-    def _unzip(self, entry: Entry, label: str) -> list[InputFile]:
-        place = storage.redact(entry.url)
-        members = _members(entry)
-        chosen: dict[str, Format | None] = {}
-        if self.members in members:
-            chosen[self.members] = self._insist(self.members, f"{place}::{self.members}")
+        elif (file := self._with_format(file, name, glob, opener)).kind:
+            return [file]
         else:
-            glob = Glob(self.members or "", {part for name in members for part in name.split("/")})
-            matched = sorted(filter(glob.matches, members))
-            if self.members and not matched:
-                raise InputError(f"{place} has no member {self.members!r}. Choose from: {summary(sorted(members))}.")
-            for name in matched:
-                if any(glob.hides(part) for part in name.split("/") if part != "."):
-                    self.pass_over(label + name)
-                else:
-                    chosen[name] = self._consider(name, label + name, glob)
-        files = [InputFile(entry, *how, name, members[name].file_size) for name, how in chosen.items() if how]
+            self.pass_over(label, may_be_data=True)
+        return []
+
+    def _archive(self, entry: Entry, name: str, label: str) -> list[InputFile]:
+        is_zip = filenames.is_zip(name)
+        members = archives.zip_members(entry) if is_zip else archives.tar_members(entry, filenames.extensions(name)[1])
+        wanted = self.members or ""
+        with Opener() as opener:
+            files = self._among(entry, members, wanted if is_zip else wanted.removeprefix("./"), label, opener)
         for file in files:
-            if members[file.member or ""].flag_bits & 1:
+            if members[file.member or ""].encrypted:
                 raise InputError(f"{file.label} is encrypted. Unpack the zip first.")
+        if not is_zip and files and all((posixpath.basename(f.member or ""), f.size) in self.loose for f in files):
+            self.pass_over(f"{name} (it lies unpacked here)")
+            return []
         if not self.members:
-            self.unzipped += [f"{label}{file.member}" for file in files]
+            self.unpacked += [f"{label}{file.member}" for file in files]
         return files
 
-
-def _members(entry: Entry) -> dict[str, zipfile.ZipInfo]:
-    place = storage.redact(entry.url)
-    with storage.open(entry) as stream:
-        try:
-            with zipfile.ZipFile(stream) as archive:
-                members = [member for member in archive.infolist() if not member.is_dir()]
-        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
-            raise InputError(f"{place} is not a zip, or is cut short ({error}). Fetch or make it again.") from error
-    if twice := [name for name, count in Counter(member.filename for member in members).items() if count > 1]:
-        raise InputError(f"{place} holds {twice[0]} more than once. Make the zip again, with distinct names.")
-    return {member.filename: member for member in members}
+    def _among(
+        self, entry: Entry, members: dict[str, archives.Listed], wanted: str, label: str, opener: Opener
+    ) -> list[InputFile]:
+        if wanted in members and members[wanted].is_file:
+            return [self._insist(members[wanted].file, wanted, opener)]
+        glob = Glob(wanted, {part for name in members if "[" in name for part in name.split("/")})
+        matched = list(filter(glob.matches, members))
+        if wanted and not matched:
+            place = storage.redact(entry.url)
+            raise InputError(f"{place} has no member {wanted!r}. Choose from: {summary(sorted(members))}.")
+        files = []
+        for name in matched:
+            if any(glob.hides(part) for part in name.split("/") if part != "."):
+                self.pass_over(label + name)
+            elif not members[name].is_file:
+                self.pass_over(f"{label}{name} (a link)")
+            else:
+                files += self._consider(members[name].file, name, label + name, glob, opener)
+        return files

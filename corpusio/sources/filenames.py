@@ -17,15 +17,25 @@ KINDS = {
     ".json": "json",
     ".csv": "csv",
     ".tsv": "tsv",
+    ".wet": "warc",
 }
-PROSE = (".md", ".rst")  # text when asked for; in a folder, more often notes about the data
+# Read only when asked for. In a folder these are more often notes about the data, or the crawl that it came from.
+ON_REQUEST = {".md": "text", ".rst": "text", ".warc": "warc"}
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2", ".xz": "xz"}
+_SHORT_TARS = {".tgz": "gzip", ".tzst": "zstd", ".tbz": "bzip2", ".tbz2": "bzip2", ".txz": "xz"}
+_PARQUET_CODECS = tuple(f".parquet.{codec}" for codec in ("gzip", "snappy", "brotli", "lz4"))
 
 DATASET_STATE = "state.json"
 DATASET_DICT = "dataset_dict.json"
 
 _CLUTTER_FOLDERS = {"__MACOSX", "__pycache__", "_temporary"}
-_PAPERWORK = re.compile(r"readme|licen[cs]e|copying(\.|$)|citation\.cff$", re.IGNORECASE)
+_LANGUAGE = r"[a-z]{2}(?:[-_][a-z]{2})?"
+_LICENCE = r"(?:mit|apache|bsd|[al]?gpl|mpl|cc|lesser)(?:[-_.]?(?:v?\d++|by|sa|nc|nd|clause))*"
+_PAPERWORK = re.compile(  # such as README_zh.md and LICENSE-MIT, or in capitals README_FIRST.txt
+    rf"(?:(?:readme|licen[cs]es?|copying)(?:[-_.](?:{_LANGUAGE}|{_LICENCE}))?"
+    r"|(?-i:README|LICEN[CS]E|COPYING)(?P<subject>[-_.][a-z]+))(?:\.[a-z0-9]+)?|citation\.cff",
+    re.IGNORECASE,
+)
 _BOOKKEEPING = re.compile(
     r"_success|_metadata|_common_metadata|_(started|committed)_\d+|.*_\$folder\$|thumbs\.db|desktop\.ini"
     r"|(md5|sha\d+)sums(\.txt)?|.*\.(crc|md5|sha\d+)|.*-(train|validation)-metadata\.json",
@@ -43,7 +53,24 @@ def extensions(name: str) -> tuple[str, str | None]:
     stem, extension = posixpath.splitext(name.lower())
     if extension in COMPRESSIONS:
         return posixpath.splitext(stem)[1], COMPRESSIONS[extension]
-    return extension, None
+    if extension in _SHORT_TARS:
+        return ".tar", _SHORT_TARS[extension]
+    return ".parquet" if name.lower().endswith(_PARQUET_CODECS) else extension, None
+
+
+def without_compression(name: str) -> str:
+    stem, extension = posixpath.splitext(name)
+    return stem if extension.lower() in COMPRESSIONS else name
+
+
+def is_tar(name: str) -> bool:
+    return extensions(name)[0] == ".tar"
+
+
+def may_be_tar(name: str) -> bool:
+    """Whether a name says no more than that the file is compressed, as OpenWebText's do."""
+    extension, compression = extensions(name)
+    return compression is not None and extension not in (*KINDS, *ON_REQUEST)
 
 
 def is_zip(name: str) -> bool:
@@ -56,12 +83,17 @@ def is_hidden(name: str) -> bool:
 
 def is_clutter(name: str) -> bool:
     """Whether files of this name lie beside data without being data."""
-    return name in _SIDECARS or bool(_PAPERWORK.match(name) or _BOOKKEEPING.fullmatch(name))
+    return name in _SIDECARS or bool(_PAPERWORK.fullmatch(without_compression(name)) or _BOOKKEEPING.fullmatch(name))
+
+
+def is_never_data(path: str) -> bool:
+    return is_clutter(posixpath.basename(path)) or any(map(is_hidden, path.split("/")))
 
 
 def is_doubtful_clutter(name: str) -> bool:
     """Whether a name that is clutter, as `licenses.csv` or `history.jsonl`, might as well be someone's data."""
-    return KINDS.get(extensions(name)[0]) not in (None, "text", "json")
+    kind, paperwork = KINDS.get(extensions(name)[0]), _PAPERWORK.fullmatch(without_compression(name))
+    return kind not in (None, "text", "json") or bool(kind and paperwork and paperwork["subject"])
 
 
 def has_wildcard(text: str) -> bool:

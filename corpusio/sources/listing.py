@@ -12,7 +12,7 @@ from corpusio import storage
 from corpusio.errors import InputError, UsageError
 from corpusio.folders.manifest import COUNT_SETTINGS, COUNT_TOKENIZERS, JOURNAL, MANIFEST, Manifest, find_manifest
 from corpusio.formats import TEXT_FORMAT
-from corpusio.sources import dataset_folders, filenames, hub
+from corpusio.sources import copies, dataset_folders, filenames, hub
 from corpusio.sources.data_files import Chooser
 from corpusio.sources.filenames import DATASET_DICT, DATASET_STATE, Glob
 from corpusio.sources.records import InputFile, Listing
@@ -21,7 +21,7 @@ from corpusio.storage import Entry, hf
 
 log = logging.getLogger("tokenloom")
 
-_MEMBERS = re.compile(r"(.*?\.zip(?:\?.*?)?)::(.*)", re.IGNORECASE | re.DOTALL)
+_MEMBERS = re.compile(r"(.*?\.(?:zip|tar|t?(?:gz|xz|bz2?|zstd?))(?:\?.*?)?)::(.*)", re.IGNORECASE | re.DOTALL)
 _DESCRIPTIONS = {MANIFEST, JOURNAL, DATASET_DICT, DATASET_STATE}
 
 
@@ -47,10 +47,9 @@ def _cannot_apply(option: str, paths: tuple[str, ...], use: str) -> UsageError:
     return UsageError(f"{storage.redact(paths[0])}: --{option} applies only to {use}. Leave it out.")
 
 
-def _no_data(path: str) -> InputError:
-    return InputError(
-        f"{storage.redact(path)} holds no data files. Check the path, or set --input-format for an unusual extension."
-    )
+def _no_data(path: str, source: Source) -> InputError:
+    other = "" if source.input_format else " If its data has an unusual extension, name that and set --input-format."
+    return InputError(f"{storage.redact(path)} holds no data files. Check the path.{other}")
 
 
 def _folder_to_list(dataset: str) -> str | None:
@@ -80,6 +79,7 @@ class _Lister:
     default_split: str
     split_applied: bool = False
     real_folders: dict[str, str] = field(default_factory=dict)
+    tables: copies.Tables = field(default_factory=copies.Tables)
 
     def run(self, paths: tuple[str, ...]) -> Listing:
         paths = tuple(hf.pin(path, self.source.revision) if storage.scheme(path) == "hf" else path for path in paths)
@@ -91,12 +91,14 @@ class _Lister:
             for file in self._shards(item, present) if isinstance(item, _Output) else [item]:
                 unique.setdefault((self._real(file.entry.url), file.member), file)
         if not unique:
-            raise _no_data(paths[0])
+            raise _no_data(paths[0], self.source)
         for file in unique.values():
             if not file.label.isascii() and re.search("[\ud800-\udfff]", file.label):
                 raise InputError(f"{file.label!a}: its name is not UTF-8, so no manifest could record it. Rename it.")
         if self.source.split is not None and not self.split_applied:
             raise _cannot_apply("split", paths, "a dataset or a prepared folder")
+        self.tables.check(unique.values(), named=True)
+        copies.warn_of_copies(list(unique.values()))
         commits = {hf.parse(path).revision for path in paths if storage.scheme(path) == "hf"}
         return Listing(list(unique.values()), commits.pop() if len(commits) == 1 else None)
 
@@ -111,9 +113,10 @@ class _Lister:
             if not pattern and root.endswith(f"/{TEXT_FORMAT}") and find_manifest(posixpath.dirname(root)):
                 root = posixpath.dirname(root)  # or both splits would be read as one
             items = self._search(root, pattern, chooser)
+            self.tables.check((item for item in items if isinstance(item, InputFile)), named=False)
         chooser.report()
         if not items:
-            raise _no_data(path)
+            raise _no_data(path, self.source)
         return items
 
     def _search(self, root: str, pattern: str, chooser: Chooser) -> list[InputFile | _Output]:
@@ -137,8 +140,12 @@ class _Lister:
             if (found := self._described(url, prefix, held, glob, chooser)) is not None:
                 items[prefix] = found
                 taken.update(inside)
+        caches = copies.caches_among(matched)
+        chooser.loose = {(posixpath.basename(path), files[path].size) for path in matched}
         for path in matched:
-            if path not in taken:
+            if path in caches and path not in taken:
+                chooser.pass_over(path, may_be_data=True)
+            elif path not in taken:
                 items[path] = [*chooser.found(files[path], path, glob)]
         return [item for path in sorted(items) for item in items[path]]
 
@@ -155,12 +162,14 @@ class _Lister:
             return not hidden
 
         def enter(url: str) -> bool:
+            self.tables.note(url)
             outside = not storage.join(self._real(url), "").startswith(barred)
             return outside and glob.may_match_below(url[start:]) and visible(url[start:], glob.matches(url[start:]))
 
         files = {}
         for entry in storage.walk(root, enter):
             parent, name = posixpath.split(path := entry.url[start:])
+            self.tables.note(entry.url)
             if barred and storage.join(self._real(entry.url), "").startswith(barred):
                 continue
             if visible(parent, False) if name == JOURNAL else visible(path, glob.matches(path)):

@@ -25,7 +25,9 @@ def plan_pieces(source: Source, files: list[InputFile]) -> list[Piece]:
     total = sum(file.size + FILE_OVERHEAD for file in files)
     target = max(min(max(total // WANTED_PIECES, MIN_PIECE), MAX_PIECE), total // MOST_PIECES)
     shares = _shares(source, files, target)
-    _mention_large([file for file, parts in zip(files, shares, strict=True) if parts == 1 and file.size > 2 * target])
+    whole = [file for file, parts in zip(files, shares, strict=True) if parts == 1 and not file.tar_compression]
+    whole += [InputFile(tar, "") for tar in dict.fromkeys(file.entry for file in files if file.tar_compression)]
+    _mention_large([file for file in whole if file.size > 2 * target])
 
     groups: list[list[Slice]] = []
     room = 0
@@ -35,7 +37,9 @@ def plan_pieces(source: Source, files: list[InputFile]) -> list[Piece]:
             room = 0
             continue
         weight = file.size + FILE_OVERHEAD
-        if weight > 2 * room:  # the file would take the piece further from the target than it is now
+        # A piece that began inside a compressed tar would have to unpack all that comes before.
+        follows = file.tar_compression and ordinal and files[ordinal - 1].entry == file.entry
+        if weight > 2 * room and not follows:  # the file would take the piece further from the target than it is now
             groups.append([])
             room = target
         groups[-1].append(Slice(file, ordinal))

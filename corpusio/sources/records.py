@@ -15,8 +15,11 @@ class InputFile(Struct, frozen=True, omit_defaults=True):
     entry: Entry
     kind: str  # a key of the readers' table
     compression: str | None = None
-    member: str | None = None  # its name inside the zip that `entry` is
+    member: str | None = None  # its name inside the archive that `entry` is
     member_size: int = 0
+    offset: int | None = None  # where a tar's member begins, once the tar is unpacked
+    tar_compression: str | None = None
+    bundle: bool = False  # it is itself a tar of files of this kind, which only its reader goes through
 
     @property
     def size(self) -> int:

@@ -6,8 +6,12 @@ from msgspec import Struct
 
 from corpusio.options import option
 
-Kind = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
+Kind = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "warc"]
+Quoting = Literal["standard", "backslash", "none"]
 DocumentMode = Literal["file", "line", "paragraph", "wikitext", "wikitext-rows"]
+
+# Counts that were saved before these existed lack them.
+_NEWER = ("where", "language_field", "chat_field", "chat", "join_lists", "records_field", "no_header", "quoting")
 
 
 class Chat(Struct, frozen=True):
@@ -32,6 +36,9 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     text_template: Annotated[
         str | None, option("Build the text from fields, as in '{title}\\n\\n{body}'.", kind="escaped")
     ] = None
+    join_lists: Annotated[
+        str | None, option("Where the text is a list of strings, join them with this.", kind="escaped", metavar="S")
+    ] = None
     chat_field: Annotated[str | None, option("The field with a conversation's messages, in place of text.")] = None
     chat_template: Annotated[
         str | None, option("A Jinja chat template. Default: the tokenizer's.", kind="location", metavar="FILE")
@@ -46,6 +53,11 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     input_format: Annotated[Kind | None, option("Read files as this, whatever their extension.")] = None
     encoding: Annotated[str, option("The encoding of text files, such as utf-16 or cp1252.")] = "utf-8"
+    records_field: Annotated[str | None, option("The field of a JSON file that holds its rows, such as data.")] = None
+    no_header: Annotated[bool, option("CSV and TSV files have no header: name the columns 1, 2, 3.")] = False
+    quoting: Annotated[
+        Quoting | None, option('How CSV and TSV write a quote inside a cell: as "", as \\", or with no quoting.')
+    ] = None
     limit: Annotated[int | None, option("Read only the first ROWS rows.", kind="quantity", metavar="ROWS", least=1)] = (
         None
     )
@@ -63,8 +75,7 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def content_options(self) -> dict[str, object]:
         """Those that decide what a file yields. What it is called, or where it is found, does not."""
         neutral = ("name", "path", "revision", "language", "max_document_size", "chat_template")
-        newer = ("where", "language_field", "chat_field", "chat")  # old counts lack them
-        unused = [name for name in newer if getattr(self, name) is None]
+        unused = [name for name in _NEWER if getattr(self, name) in (None, False)]
         return {name: getattr(self, name) for name in Source.__struct_fields__ if name not in (*neutral, *unused)}
 
     @property

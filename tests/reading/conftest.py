@@ -13,5 +13,15 @@ def save(tmp_path):
 
 
 @pytest.fixture
+def put(tmp_path):
+    def put(name, content):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return put
+
+
+@pytest.fixture
 def read(save):
     return lambda name, content, **settings: read_files([save(name, content)], **settings)

@@ -1,10 +1,14 @@
 """Files on disk, read as a driver would read them."""
 
+import io
+import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
 from corpusio import storage
 from corpusio.readers import check_source, most_parts, read_piece
+from corpusio.sources.listing import list_source
+from corpusio.sources.pieces import plan_pieces
 from corpusio.sources.records import InputFile, Piece, Slice
 from corpusio.sources.source import Source
 
@@ -15,6 +19,24 @@ def listed(path):
     _, kind, *packing = Path(path).name.split(".")
     compression = COMPRESSIONS[packing[0]] if packing else None
     return InputFile(storage.stat(str(path)), "text" if kind == "txt" else kind, compression)
+
+
+def read_path(*paths, **settings):
+    """The texts of whatever a user might name, listed and cut into pieces as a job would."""
+    check_source(source := Source(path=tuple(map(str, paths)), **settings))
+    pieces = plan_pieces(source, list_source(source).files)
+    return [text for piece in pieces for batch in read_piece(source, piece) for text in batch.texts]
+
+
+def tar_of(members, mode="w", **options):
+    """From names to contents. A TarInfo in place of the content is added as it is."""
+    with tarfile.open(fileobj=(out := io.BytesIO()), mode=mode, **options) as archive:
+        for name, content in members.items():
+            data = content.encode() if isinstance(content, str) else content
+            info = data if isinstance(data, tarfile.TarInfo) else tarfile.TarInfo()
+            info.name, info.size = name, 0 if info is data else len(data)
+            archive.addfile(info, None if info is data else io.BytesIO(data))
+    return out.getvalue()
 
 
 def read_files(files, *, parts=1, keep_rows=False, **settings):

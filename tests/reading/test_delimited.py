@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from corpusio.errors import InputError
+from corpusio.errors import InputError, UsageError
 
 TEXTS = ["NA", "007", "", ' a, "b"; c\t', "two\r\nlines\n", "x" * 2**20]
 
@@ -55,3 +55,63 @@ def test_a_tsv_written_without_quoting_keeps_its_quotes(read):
 def test_export_keeps_columns_that_share_a_name(read):
     (row,) = read("x.csv", "n,text,n\n01,a,02\n", keep_rows=True).rows
     assert json.loads(row) == {"text": "a", "n": "01", "n_2": "02"}
+
+
+AG_NEWS = '"3","Wall St.","Short-sellers, again"\n"4","Oil","a \\ b"\n"2","text","He said ""no"""\n'
+
+
+def test_no_header_numbers_the_columns(read):
+    result = read("x.csv", AG_NEWS, no_header=True, text_template="{2}: {3}", where="_1 > 2", keep_rows=True)
+    assert (result.texts, result.lines) == (["Wall St.: Short-sellers, again", "Oil: a \\ b"], [1, 2])
+    assert json.loads(result.rows[0])["1"] == "3"
+    with pytest.raises(UsageError, match="_1, _2"):
+        read("x.csv", AG_NEWS, no_header=True, text_field="3", where="1 > 2")
+    with pytest.raises(InputError, match=r"found '1', '2', '3'\)\. Set --text-field to the one holding the text\.$"):
+        read("x.csv", AG_NEWS, no_header=True)
+
+
+@pytest.mark.parametrize("field", [None, "2", "3", "4"])
+def test_a_cell_that_spells_the_field_makes_no_header_of_its_row(read, field):
+    with pytest.raises(InputError, match="--no-header") as refusal:
+        read("x.csv", AG_NEWS, text_field=field, on_bad_row="skip")
+    assert "above" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("x.csv", "a, b;1;0,5\nc;2;1,5\n", ["a, b", "c"]),
+        ("x.csv", "a;b,1,x\nc;d,2,y\n", ["a;b", "c;d"]),
+        ("x.csv", "\ufeffsep=;\r\na,b;1\r\n", ["a,b"]),
+        ("x.csv", 'one\n"two, three"\nfour; five\n', ["one", "two, three", "four; five"]),
+        ("x.csv", "a,1\na,1\n", ["a", "a"]),
+        ("x.tsv", "a, b\nc, d\n", ["a, b", "c, d"]),
+        ("x.tsv", '"a\t1\n"b" c\t2\n', ['"a', '"b" c']),
+    ],
+)
+def test_the_delimiter_without_a_header(read, name, content, texts):
+    assert read(name, content, no_header=True, text_field="1").texts == texts
+
+
+def test_two_delimiters_that_fit_alike_are_not_guessed_between(read):
+    with pytest.raises(InputError, match="sep="):
+        read("x.csv", "1;a, b\n2;c, d\n", no_header=True, text_field="2")
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("id, Text\n1,a\n2, b\n", ["a", " b"]),
+        ('id, Text\n1, a\n2, "b, c"\n', ["a", "b, c"]),
+        ("TEXT \na\ntext\n", ["a", "text"]),
+        ("Text,text\na,b\n", ["b"]),
+        ("id,Text\n1,text\n", ["text"]),
+    ],
+)
+def test_a_header_matches_whatever_its_case_and_padding(read, content, texts):
+    assert read("x.csv", content).texts == texts
+
+
+def test_a_header_with_two_near_matches_has_none(read):
+    with pytest.raises(InputError, match="no 'text' field"):
+        read("x.csv", "Text,TEXT\na,b\n")

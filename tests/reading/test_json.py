@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from corpusio import compression
 from corpusio.errors import InputError
-from corpusio.readers.json_stream import _Scanner
+from corpusio.readers.json_scanner import Scanner
 from corpusio.sources.records import MAX_BATCH_ROWS
 from corpusio.sources.source import Source
 from tests.reading.support import read_files
@@ -91,7 +91,7 @@ def test_an_array_reads_alike_wherever_its_blocks_end(texts, block, escaped):
 
     rows = [{"text": text, "x": [-1.5e-9, float("-inf"), None]} for text in texts]
     data = json.dumps(rows, indent=1, ensure_ascii=escaped).encode()
-    found = _Scanner(Source(), (data[at : at + block] for at in range(0, len(data), block))).rows()
+    found = Scanner(Source(), (data[at : at + block] for at in range(0, len(data), block))).rows()
     assert [record["text"] for _, record, _, _ in found if record] == texts
 
 
@@ -118,3 +118,53 @@ def test_a_file_that_changed_since_it_was_listed_fails(save):
     save("x.jsonl", A + b"\n" + C)
     with pytest.raises(InputError, match="changed during the run"):
         read_files([file])
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+@pytest.mark.parametrize("layout", ["A B\nC", "A\nBC\n", "A\n{\n" + '"text":"b"}\nC'])
+def test_objects_follow_one_another_however_the_lines_fall(read, layout, parts):
+    content = layout.encode().replace(b"A", A).replace(b"B", b'{"text":"b"}').replace(b"C", C)
+    result = read("x.json", content, parts=parts, keep_rows=True)
+    assert result.texts == [json.loads(row)["text"] for row in result.rows] == ["a", "b", "c"]
+
+
+def test_an_array_of_strings(read):
+    assert read("x.json", '["a", null, "b"]').texts == ["a", "", "b"]
+    with pytest.raises(InputError, match="line 2: each row is a list of strings"):
+        read("x.json", '["question", "answer"]\n["q", "a"]\n', on_bad_row="skip")
+
+
+@pytest.mark.parametrize("name", ["x.json", "x.jsonl"])
+@pytest.mark.parametrize(
+    ("content", "field"),
+    [
+        ('{"v": {"n": [1, {}]}, "data": [{"text": "a"}, {"text": "c"}], "z": null}', "data"),
+        ('{"data": [\n{"text": "a"}\n,{"text": "c"}]}', "data"),
+        ('{"data": ["a"]}\n{"data": null}\n{"data": []}\n{"data": ["c"]}', "data"),
+        ('{"a.b": {"c": ["a", "c"]}}', "a.b.c"),
+        ('{"data": [{"parts": [{"text": "a"}]}, {"parts": [{"text": "c"}]}]}', "data.parts"),
+    ],
+)
+def test_records_field(read, name, content, field):
+    assert read(name, content, records_field=field, parts=2).texts == ["a", "c"]
+
+
+def test_the_object_around_the_records_may_be_larger_than_any_document(read):
+    content = json.dumps({"images": ["x" * 50] * 50, "data": [{"text": "x" * 50}] * 50})
+    with pytest.raises(InputError, match="--records-field"):
+        read("x.json", content, max_document_size=100)
+    assert len(read("x.json", content, records_field="data", max_document_size=100).texts) == 50
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ('{"rows": []}', "no 'data' field .found 'rows'"),
+        ('{"data": "a"}', "not a list"),
+        ('{"data": ["a"]', "never closed"),
+        ('{"data": ["a"], "x": [1', "never closed"),
+    ],
+)
+def test_records_that_are_absent_or_cut(read, content, problem):
+    with pytest.raises(InputError, match=problem):
+        read("x.json", content, records_field="data")

@@ -42,8 +42,9 @@ def read_capped(file, **settings):
 def test_the_size_limit_is_in_bytes_and_skip_does_not_lift_it(read, name, before, after, settings, parts):
     content = before + "é".encode() * 100 + after
     assert read(name, content, max_document_size=220, parts=parts, **settings).texts == ["é" * 100]
-    with pytest.raises(InputError, match=r"--max-document-size.*--documents"):
+    with pytest.raises(InputError, match="--max-document-size") as refusal:
         read(name, content, max_document_size=150, on_bad_row="skip", parts=parts, **settings)
+    assert ("--documents line" in str(refusal.value)) == (name == "x.txt" and not settings)
 
 
 @each_shape

@@ -104,11 +104,33 @@ def test_bad_rows(tmp_path, where, problem):
     assert len(read(path, where, on_bad_row="skip").rejected) == 1
 
 
-def test_the_remedy_for_a_csv_works(tmp_path):
-    (path := tmp_path / "rows.csv").write_text("text,score\na,3\nb,10\n")
-    with pytest.raises(InputError, match=r"as in score in \('3', '4'\)"):
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("score >= 3", "ab"),
+        ("3.5 < score", "b"),
+        ("score != 3", "bd"),
+        ("score in (3, -0.5)", "ad"),
+        ("score not in (3, 10)", "d"),
+        ("score in ('3', '4')", "a"),
+        ("score < most", "ad"),
+        ("keep", "ad"),
+        ("keep == False", "b"),
+        ("len(score) == 2", "b"),
+    ],
+)
+def test_a_csv_cell_takes_the_kind_of_what_it_meets(tmp_path, where, kept):
+    (path := tmp_path / "rows.csv").write_text(
+        "text,score,most,keep\na,3,10,True\nb,10,9,false\nc,,1,\nd, -.5e0,0,TRUE\n"
+    )
+    assert "".join(read(path, where).texts) == kept
+
+
+@pytest.mark.parametrize("cell", ["NA", '"1,5"', "1_0", "0x1", "3%"])
+def test_a_csv_cell_that_is_no_plain_number_is_a_bad_row(tmp_path, cell):
+    (path := tmp_path / "rows.csv").write_text(f"text,score\na,{cell}\n")
+    with pytest.raises(InputError, match=r"line 2: .*must be a number"):
         read(path, "score >= 3")
-    assert read(path, "score in ('3', '4')").texts == ["a"]
 
 
 def test_text_is_the_final_text_and_limit_counts_rows_before_the_filter(tmp_path):

@@ -1,0 +1,129 @@
+"""What the first lines of a CSV or TSV file say about its delimiter and its columns."""
+
+import csv
+import re
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from corpusio.readers.fields import Fields
+from corpusio.readers.quoting import respeller
+from corpusio.readers.raw_rows import BadRow
+from corpusio.sources.source import Source
+
+NO_HEADER = "If the file has no header, set --no-header, which names the columns 1, 2, 3."
+
+_DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
+_SEARCHED = 30  # lines
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    columns: int
+    header_line: int = 0  # 0 if no line has the wanted columns
+    padded: bool = False  # a space follows each delimiter, as people type it
+
+
+def matched(cells: list[str], wanted: list[str]) -> list[str]:
+    """A header, in which a wanted name replaces the only one that differs from it just in case and outer spaces."""
+    names = list(cells)
+    for name in wanted:
+        like = [at for at, cell in enumerate(cells) if cell.strip().casefold() == name.strip().casefold()]
+        if name not in names and len(like) == 1 and names[like[0]] not in wanted:
+            names[like[0]] = name
+    return names
+
+
+def is_preamble(cells: list[str], delimiter: str) -> bool:
+    return not "".join(cells).strip() or bool(re.fullmatch("sep=.", delimiter.join(cells)))
+
+
+def find_layout(source: Source, kind: str, lines: list[bytes]) -> Layout:
+    """`lines` are whole ones from the start of the file. Raises a fatal BadRow."""
+    sample = _Sample(source, lines[:_SEARCHED])
+    if source.no_header:
+        return sample.without_header(kind)
+    fields = Fields(source)
+    likeliest = max(_DELIMITERS[kind], key="".join(sample.lines[:1]).count)
+    unknown = Layout(likeliest, len(sample.cells(1, likeliest)))
+    if fields.every_string:
+        return unknown
+    exact, loose = (sample.header(fields, _DELIMITERS[kind], wanted) for wanted in ([], fields.paths))
+    found = exact if exact and (exact.columns > 1 or not loose or loose.header_line == exact.header_line) else loose
+    if found and sample.is_a_row(found, unknown, fields):
+        found = loose if loose and not sample.is_a_row(loose, unknown, fields) else None
+        if found is None and exact and exact.header_line == 1:
+            raise BadRow(f"the first line looks like data, not like a header. {NO_HEADER}", fatal=True)
+    if found and found != exact and found.delimiter != "\t":
+        rows = sample.rows(found.delimiter, strict=False)
+        return found._replace(padded=all(cell.startswith(" ") for row in rows for cell in row[1:2] if cell))
+    return found or unknown
+
+
+class _Sample:
+    def __init__(self, source: Source, lines: list[bytes]) -> None:
+        self._source, self._data = source, lines
+        self.lines = [line.decode(errors="replace") for line in lines]
+
+    def cells(self, number: int, delimiter: str) -> list[str]:
+        """Of one line, taken by itself."""
+        line = self.lines[number - 1 : number]
+        return next(csv.reader(line, delimiter=delimiter), [])
+
+    def rows(self, delimiter: str, *, strict: bool) -> list[list[str]]:
+        """Up to the first that cannot be parsed."""
+        quoting = self._source.quoting or ("none" if delimiter == "\t" and not strict else None)
+        respell = respeller(quoting, delimiter.encode()) or bytes
+        lines = (respell(line + b"\n").decode(errors="replace") for line in self._data)
+        rows = []
+        with suppress(csv.Error):
+            for row in csv.reader(lines, delimiter=delimiter, strict=strict):
+                rows += [] if is_preamble(row, delimiter) else [row]
+        return rows
+
+    def header(self, fields: Fields, delimiters: str, wanted: list[str]) -> Layout | None:
+        """The first line, and the delimiter, that give the columns."""
+        for number in range(1, len(self.lines) + 1):
+            for delimiter in delimiters:
+                with suppress(BadRow):
+                    fields.columns(names := matched(self.cells(number, delimiter), wanted))
+                    return Layout(delimiter, len(names), number)
+        return None
+
+    def is_a_row(self, header: Layout, first: Layout, fields: Fields) -> bool:
+        """Whether what passed for the header is data in which a cell happens to spell a column's name."""
+        number, delimiter = header.header_line, header.delimiter
+        if number > 1:  # a title is narrower than the table, or is padded with empty cells
+            filled = sum(bool(cell.strip()) for cell in self.cells(1, first.delimiter))
+            return filled > 1 and filled == first.columns == len(self.cells(number, first.delimiter))
+        names, name = self.cells(1, delimiter), fields.paths[0]
+        if not name.isdecimal() or name not in names or all(not each or each.isdecimal() for each in names):
+            return False
+        below = [
+            row[names.index(name)]
+            for row in islice(self.rows(delimiter, strict=False), 1, None)
+            if len(row) == len(names)
+        ]
+        return all(map(str.isdecimal, below))  # --text-field 3 met the label 3
+
+    def without_header(self, kind: str) -> Layout:
+        """The delimiter that cuts most rows alike, into the most columns."""
+        if stated := re.fullmatch("sep=([,;|\t])", "".join(self.lines[:1])):
+            delimiters = stated[1]
+        else:
+            delimiters = "\t" if kind == "tsv" else _DELIMITERS[kind]
+        scores = []
+        for delimiter in delimiters:
+            widths = [len(row) for row in self.rows(delimiter, strict=True) or self.rows(delimiter, strict=False)[:1]]
+            columns = widths[0] if widths else 0
+            scores.append((Counter(widths)[columns] * (columns > 1 or delimiter == delimiters[0]), columns, delimiter))
+        cut = [score for score in scores if score[1] > 1 and 2 * score[0] > max(scores)[0]]
+        best, *others = sorted(cut or scores[:1], key=lambda score: score[:2], reverse=True)
+        if others and others[0][:2] == best[:2]:
+            raise BadRow(
+                f"both {best[2]!r} and {others[0][2]!r} could be the delimiter. Say which in a first line such as "
+                f"sep={best[2]}",
+                fatal=True,
+            )
+        return Layout(best[2], best[1])

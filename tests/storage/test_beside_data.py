@@ -1,0 +1,78 @@
+"""What lies beside data in a folder: paperwork, caches, copies and tables' logs."""
+
+import logging
+
+import pytest
+
+from corpusio.errors import InputError
+from tests.storage.test_listing import listed, make
+
+
+@pytest.fixture
+def root(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "tokenloom")
+    return str(tmp_path)
+
+
+def warnings(caplog):
+    return [record.message for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_only_names_that_are_paperwork_as_a_whole_are_passed_over(root, caplog):
+    data = ["Emma.txt", "Licence to Kill.txt", "LICENCE_TO_KILL.txt", "license_plates.csv", "readme-0001.jsonl.gz"]
+    data += ["Licensed.txt", "copying.machines.txt", "readmes.parquet", "license_mitchell.txt"]
+    make(root, *data, "README", "readme.txt", "README_zh-CN.txt", "LICENSE-APACHE-2.0.txt", "COPYING.LESSER")
+    make(root, "Licence.txt.gz", "LICENSES.txt", "CITATION.cff", "README.en.md")
+    assert listed(root, "") == sorted(data)
+    assert not warnings(caplog)
+
+
+def test_paperwork_with_a_subject_may_be_data(root, caplog):
+    make(root, "a.txt", "README_FIRST.txt")
+    assert listed(root, "") == ["a.txt"]
+    assert "README_FIRST.txt" in warnings(caplog)[0]
+
+
+def test_the_caches_of_map_are_not_the_corpus_again(root, caplog):
+    caches = ["cache-0123456789abcdef.arrow", "cache-fedcba9876543210_00001_of_00002.arrow"]
+    make(root, "json-train.arrow", *caches)
+    assert listed(root, "") == listed(root, "*.arrow") == ["json-train.arrow"]
+    assert caches[0] in caplog.text
+    assert listed(root, "cache-*") == caches
+    caplog.clear()
+    assert len(listed(root, caches[0], "json-train.arrow")) == 2
+    assert "may be a copy" in warnings(caplog)[0]
+
+
+def test_a_file_beside_its_packed_copy_gets_a_warning(root, caplog):
+    make(root, "x.jsonl", "y.jsonl.gz", "d/x.jsonl.gz")
+    assert len(listed(root, "")) == 3 and not warnings(caplog)
+    make(root, "x.jsonl.gz")
+    assert len(listed(root, "")) == 4
+    assert f"{root}/x.jsonl.gz may be a copy of {root}/x.jsonl," in warnings(caplog)[0]
+
+
+@pytest.mark.parametrize("store", ["root", "gcs"])
+@pytest.mark.parametrize(
+    ("log", "name"),
+    [
+        ("_delta_log/00000.json", "Delta"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+    ],
+)
+def test_a_table_that_keeps_deleted_rows_is_refused(request, store, log, name):
+    root = request.getfixturevalue(store)
+    make(root, f"t/{log}", "t/day=1/part-0.parquet", "other/a.parquet")
+    for path in ["", "t", "t/**/*.parquet"]:
+        with pytest.raises(InputError, match=f"/t is an? {name} table"):
+            listed(root, path)
+    assert listed(root, "o*/*.parquet") == ["other/a.parquet"]
+
+
+def test_a_file_of_a_delta_table_is_read_with_a_warning_if_it_is_named(root, caplog):
+    make(root, "t/_delta_log/00000.json", "t/day=1/part-0.parquet")
+    with pytest.raises(InputError, match="Delta"):
+        listed(root, "t/day=1")
+    assert listed(root, "t/day=1/part-0.parquet") == ["t/day=1/part-0.parquet"]
+    assert "Delta" in warnings(caplog)[0]
