@@ -55,9 +55,8 @@ def find_layout(source: Source, kind: str, lines: list[bytes]) -> Layout:
         found = loose if loose and not sample.is_a_row(loose, unknown, fields) else None
         if found is None and exact and exact.header_line == 1:
             raise BadRow(f"the first line looks like data, not like a header. {NO_HEADER}", fatal=True)
-    if found and found != exact and found.delimiter != "\t":
-        rows = sample.rows(found.delimiter, strict=False)
-        return found._replace(padded=all(cell.startswith(" ") for row in rows for cell in row[1:2] if cell))
+    if found and found != exact:
+        return found._replace(padded=sample.is_padded(found.delimiter))
     return found or unknown
 
 
@@ -81,6 +80,10 @@ class _Sample:
             for row in csv.reader(lines, delimiter=delimiter, strict=strict):
                 rows += [] if is_preamble(row, delimiter) else [row]
         return rows
+
+    def is_padded(self, delimiter: str) -> bool:
+        seconds = [row[1] for row in self.rows(delimiter, strict=False) if row[1:] and row[1]]
+        return delimiter != "\t" and len(seconds) > 1 and all(cell.startswith(" ") for cell in seconds)
 
     def header(self, fields: Fields, delimiters: str, wanted: list[str]) -> Layout | None:
         """The first line, and the delimiter, that give the columns."""
@@ -116,8 +119,8 @@ class _Sample:
         scores = []
         for delimiter in delimiters:
             widths = [len(row) for row in self.rows(delimiter, strict=True) or self.rows(delimiter, strict=False)[:1]]
-            columns = widths[0] if widths else 0
-            scores.append((Counter(widths)[columns] * (columns > 1 or delimiter == delimiters[0]), columns, delimiter))
+            ((columns, rows),) = Counter(widths or [0]).most_common(1)
+            scores.append((rows * (columns > 1 or delimiter == delimiters[0]), columns, delimiter))
         cut = [score for score in scores if score[1] > 1 and 2 * score[0] > max(scores)[0]]
         best, *others = sorted(cut or scores[:1], key=lambda score: score[:2], reverse=True)
         if others and others[0][:2] == best[:2]:
@@ -126,4 +129,8 @@ class _Sample:
                 f"sep={best[2]}",
                 fatal=True,
             )
-        return Layout(best[2], best[1])
+        _, columns, delimiter = best
+        if (first := self.rows(delimiter, strict=False)[:1]) and len(first[0]) < columns:
+            problem = f"the first row has {len(first[0])} cells and most have {columns}."
+            raise BadRow(f"{problem} If it is a title or note, remove it. Otherwise mend it.", fatal=True)
+        return Layout(delimiter, columns, padded=self.is_padded(delimiter))

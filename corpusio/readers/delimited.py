@@ -14,7 +14,7 @@ from corpusio.readers.fields import Fields, distinct
 from corpusio.readers.opening import Opener, copied
 from corpusio.readers.raw_rows import BadRow, Extra, RawRows, Row, gather, too_large, undecodable
 from corpusio.sources.records import InputFile, Slice
-from corpusio.sources.source import Source
+from corpusio.sources.source import Quoting, Source
 from corpusio.sources.unpacking import between, peek
 
 _SURVEYED = 16 * BLOCK  # at least, under --limit
@@ -77,8 +77,7 @@ class _Lines:
                 self.size = limit
             elif self.quoting is None and quoting.may_differ(data, self._delimiter, columns):
                 # Up to here all readings agree, so most files are never read twice.
-                with closing(self._survey()) as lines:
-                    self.quoting = quoting.decide(lines, self._delimiter, columns, limit)
+                self.quoting = self._decide()
                 respell = quoting.respeller(self.quoting, self._delimiter)
             for line in data.splitlines(keepends=True):  # spreadsheets also end lines with a lone CR
                 self.number += 1
@@ -93,6 +92,14 @@ class _Lines:
                     self.decodable = False
                     yield line.decode(errors="replace")
         self.ended = True
+
+    def _decide(self) -> Quoting:
+        try:
+            with closing(self._survey()) as lines:
+                return quoting.decide(lines, self._delimiter, self._layout.columns, self._limit)
+        except quoting.Ambiguous as doubt:
+            self.first = doubt.line
+            raise BadRow(doubt.reason, fatal=True) from None
 
     def _survey(self) -> Generator[tuple[int, bytes], None, None]:
         """The file's lines from its header on."""

@@ -84,7 +84,8 @@ class Scanner:
             for _ in self._items("]"):
                 yield from self._under(path, depth + 1)
         elif token == "{" and path:
-            others, found = [], False
+            others: list[str] = []
+            found = False
             for key in self._keys():
                 if key == path or path.startswith(key + "."):
                     found = True

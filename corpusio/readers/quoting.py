@@ -4,12 +4,19 @@ import math
 import re
 from collections.abc import Callable, Iterable
 
-from corpusio.readers.raw_rows import BadRow
 from corpusio.sources.source import Quoting
 
 _BODIES = {"standard": rb'(?:[^"]++|"")*+', "backslash": rb'(?:[^"\\]++|\\.|\\\Z)*+'}
 _CLEAR_LEAD = 100  # rows that only one reading explains. The rest of the file is then left unread
 _ESCAPE = re.compile(rb'\\(["\\])')
+_NEEDS_NO_QUOTES = re.compile(rb'[^"\t,;\s][^"\t,;]*+(?<! )')  # spreadsheets also quote what holds a comma
+
+
+class Ambiguous(Exception):
+    """Only the user can tell the file's quoting."""
+
+    def __init__(self, line: int, reason: str) -> None:
+        self.line, self.reason = line, reason
 
 
 def _cell_start(delimiter: bytes) -> bytes:
@@ -36,7 +43,8 @@ class _Reading:
         self._escape = b'\\"' if quoting == "backslash" else b'""'
         self.faults: float = 0
         self.escapes = self.open_bytes = 0
-        self.first_escape = self.first_span = 0  # lines
+        self.first_escape = self.first_span = self.first_needless = 0  # lines
+        self.needs_quotes, self.unquoted_rows = False, 0
         self._columns = self._delimiters = self._number = 0
         self._stray = self._inside = False
 
@@ -49,6 +57,8 @@ class _Reading:
             self._stray |= b'"' in (line.replace(b'\\"', b"") if self._quoting == "backslash" else line)
         elif not line.strip():
             return
+        elif self.unquoted_rows or not self._columns:  # a writer that quotes all text quotes the header too
+            self.unquoted_rows += 1
         self._delimiters += line.count(self._delimiter)
         if self._inside:
             self.first_span = self.first_span or number
@@ -59,6 +69,9 @@ class _Reading:
 
     def _quoted(self, cell: re.Match[bytes]) -> bytes:
         self._inside = cell[2] is not None
+        if not self.needs_quotes and cell[1]:
+            self.needs_quotes = not _NEEDS_NO_QUOTES.fullmatch(cell[1])
+            self.first_needless = self.first_needless or self._number
         if self._escape in cell[1]:
             self.escapes += 1
             self.first_escape = self.first_escape or self._number
@@ -69,7 +82,7 @@ class _Reading:
 
 
 def decide(lines: Iterable[tuple[int, bytes]], delimiter: bytes, columns: int, longest: int) -> Quoting:
-    """From a file's numbered lines, without their endings. Raises a fatal BadRow where only the user can tell."""
+    """From a file's numbered lines, without their endings. Raises Ambiguous."""
     standard, backslash, bare = (_Reading(name, delimiter) for name in ("standard", "backslash", "none"))
     may_be_bare = delimiter == b"\t" and columns > 1
     running = [standard, backslash, bare] if may_be_bare else [standard, backslash]
@@ -87,23 +100,26 @@ def decide(lines: Iterable[tuple[int, bytes]], delimiter: bytes, columns: int, l
     for reading in {standard, backslash, bare} - set(running):
         reading.faults = math.inf
     if backslash in running and backslash.escapes and backslash.faults <= min(bare.faults, max(standard.faults - 1, 0)):
-        raise BadRow(
-            f'line {backslash.first_escape} has \\" inside a quoted cell, as Spark writes a quote. If that is meant, '
-            f"set --quoting backslash. If the backslash is text, set --quoting standard{' or none' * may_be_bare}.",
-            fatal=True,
+        raise Ambiguous(
+            backslash.first_escape,
+            'a quoted cell holds \\", as Spark writes a quote. If that is meant, set --quoting backslash. '
+            f"If the backslash is text, set --quoting standard{' or none' * may_be_bare}.",
         )
-    if bare.faults == standard.faults and standard.first_span and standard in running:
-        raise _either(f"a quote on line {standard.first_span} may open a cell of several lines, or be part of the text")
+    if bare.faults == standard.faults and standard in running:
+        if standard.first_span:
+            raise _either(standard.first_span, "a quote may open a cell of several lines, or be part of the text")
+        if standard.first_needless and not standard.needs_quotes and standard.unquoted_rows > 1:
+            raise _either(standard.first_needless, "a cell that needs no quotes has them, so they may be its text")
     if bare.faults < standard.faults <= bare.faults + standard.escapes:
-        raise _either(f"quotes are doubled on line {standard.first_escape}, but not in every row")
+        raise _either(standard.first_escape, "quotes are doubled here, but not in every row")
     return "none" if bare.faults < standard.faults else "standard"
 
 
-def _either(problem: str) -> BadRow:
-    return BadRow(
+def _either(line: int, problem: str) -> Ambiguous:
+    return Ambiguous(
+        line,
         f"{problem}. If the file's writer quotes cells, as pandas and spreadsheets do, set --quoting standard. "
         "If each line is a row, set --quoting none.",
-        fatal=True,
     )
 
 

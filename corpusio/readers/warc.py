@@ -17,7 +17,7 @@ _FIELDS = {
     "language": "WARC-Identified-Content-Language",
 }
 _LONGEST_HEADER = 1 << 18
-_RECORD_COST, _HEADER_COST = 2048, 8  # in bytes of text that take as long to read
+_RECORD_COST, _HEADER_COST, _BLANK_COST = 2048, 8, 128  # in bytes of text that take as long to read
 _NO_TEXT = "Read the crawl's WET files, or extract the text first."
 
 
@@ -41,6 +41,7 @@ def _rows(source: Source, stream: io.BufferedReader, expansion: Expansion) -> It
         while line := headers.readline():
             start = stream.tell()
             if line.isspace():
+                expansion.spend(_BLANK_COST)
                 continue
             record = loader.parse_record_stream(headers, line, "warc", no_record_parse=True)
             expansion.spend(_RECORD_COST + _HEADER_COST * (stream.tell() - start))

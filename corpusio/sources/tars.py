@@ -52,7 +52,7 @@ def members(stream: io.BufferedReader, label: str, expansion: Expansion) -> Iter
     headers = _Headers(stream, _LONGEST_HEADER)
     try:
         while True:
-            archive = tarfile.TarFile(fileobj=headers, encoding="utf-8")  # type: ignore[call-overload,unused-ignore]
+            archive = tarfile.TarFile(fileobj=headers, encoding="utf-8")  # type: ignore[arg-type]
             while info := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
                 expansion.spend(_MEMBER_COST + _NAME_COST * len(info.name))

@@ -93,6 +93,12 @@ def test_the_delimiter_without_a_header(read, name, content, texts):
     assert read(name, content, no_header=True, text_field="1").texts == texts
 
 
+def test_padding_and_a_title_without_a_header(read):
+    assert read("x.csv", '1, a\n2, "b, c"\n', no_header=True, text_field="2").texts == ["a", "b, c"]
+    with pytest.raises(InputError, match="title"):
+        read("x.csv", "Report\na,1\nb,2\n", no_header=True, text_field="1", on_bad_row="skip")
+
+
 def test_two_delimiters_that_fit_alike_are_not_guessed_between(read):
     with pytest.raises(InputError, match="sep="):
         read("x.csv", "1;a, b\n2;c, d\n", no_header=True, text_field="2")

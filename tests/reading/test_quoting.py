@@ -46,6 +46,13 @@ def test_a_short_row_does_not_turn_bare_quotes_into_quoting(read):
     assert result.texts == ['"Open', 'closed"', '"Hi," I said', '5" disk']
 
 
+def test_quotes_that_no_writer_would_have_added_are_not_dropped_in_silence(read):
+    with pytest.raises(InputError, match=r"line 3: .*--quoting none"):
+        read("x.tsv", 'id\ttext\n1\tShe left.\n2\t"Stay."\n')
+    assert read("x.tsv", '"id"\t"text"\n1\t\n2\t"Stay."\n').texts == ["", "Stay."]
+    assert read("x.tsv", 'id\ttext\n1\ta\n2\t"b, c"\n').texts == ["a", "b, c"]
+
+
 def test_one_stray_quote_among_doubled_ones_is_not_guessed_at(read):
     with pytest.raises(InputError, match="--quoting"):
         read("x.tsv", 'id\ttext\n1\t"a ""b"""\n2\t5" disk\n')

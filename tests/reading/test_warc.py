@@ -59,7 +59,7 @@ def test_a_crawl_with_no_extracted_text_is_refused(read, kind, content_type):
     ("start", "endless", "problem"),
     [
         (b"", b"a", "header is longer"),
-        (b"", b"\n", "header is longer"),
+        (b"", b"\n", "times its size"),
         (b"WARC/1.0\r\n", b"a: b\r\n", "header is longer"),
         (b"WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: 99999999999\r\n\r\n", b"a", "--max-document-size"),
         (b"WARC/1.0\r\nWARC-Type: metadata\r\nContent-Length: 99999999999\r\n\r\n", b"a", "times its size"),
