@@ -82,8 +82,11 @@ class _Sample:
         return rows
 
     def is_padded(self, delimiter: str) -> bool:
-        seconds = [row[1] for row in self.rows(delimiter, strict=False) if row[1:] and row[1]]
-        return delimiter != "\t" and len(seconds) > 1 and all(cell.startswith(" ") for cell in seconds)
+        """Whether a space follows each delimiter that comes before an unquoted cell."""
+        if delimiter == "\t" or self._source.quoting == "none":
+            return False
+        bare = re.sub(r'"[^"]*"?', '"', "\n".join(self.lines))
+        return not re.search(rf'{re.escape(delimiter)}[^ "\n]', bare) and bare.count(f"{delimiter} ") > 1
 
     def header(self, fields: Fields, delimiters: str, wanted: list[str]) -> Layout | None:
         """The first line, and the delimiter, that give the columns."""
@@ -130,7 +133,9 @@ class _Sample:
                 fatal=True,
             )
         _, columns, delimiter = best
-        if (first := self.rows(delimiter, strict=False)[:1]) and len(first[0]) < columns:
+        in_doubt = self._source.quoting is None and any('\\"' in line for line in self.lines)  # reading will ask
+        if not in_doubt and (first := self.rows(delimiter, strict=False)[:1]) and len(first[0]) < columns:
             problem = f"the first row has {len(first[0])} cells and most have {columns}."
             raise BadRow(f"{problem} If it is a title or note, remove it. Otherwise mend it.", fatal=True)
-        return Layout(delimiter, columns, padded=self.is_padded(delimiter))
+        # In a single column, the space may be how each text begins.
+        return Layout(delimiter, columns, padded=columns > 2 and self.is_padded(delimiter))

@@ -94,7 +94,8 @@ def test_the_delimiter_without_a_header(read, name, content, texts):
 
 
 def test_padding_and_a_title_without_a_header(read):
-    assert read("x.csv", '1, a\n2, "b, c"\n', no_header=True, text_field="2").texts == ["a", "b, c"]
+    assert read("x.csv", '1, a, 0\n2, "b, c", 0\n', no_header=True, text_field="2").texts == ["a", "b, c"]
+    assert read("x.csv", "1, a\n2, b\n", no_header=True, text_field="2").texts == [" a", " b"]
     with pytest.raises(InputError, match="title"):
         read("x.csv", "Report\na,1\nb,2\n", no_header=True, text_field="1", on_bad_row="skip")
 
