@@ -35,6 +35,8 @@ class Chooser:
         name = filenames.base_name(entry.url)
         if self._is_archive(name):
             return self._archive(entry, name, "")
+        if self.members is not None:
+            raise InputError(f"{self.place} is not an archive, so it has no member {self.members!r}. Drop the ::.")
         with Opener() as opener:
             return [self._insist(InputFile(entry, ""), name, opener)]
 

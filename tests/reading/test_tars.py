@@ -40,6 +40,11 @@ def test_members_are_files(put, tmp_path, suffix):
     assert read_path(f"{path}::a.csv", f"{path}::./d/*.txt") == ["a", "b"]
 
 
+def test_only_an_archive_has_members(put):
+    with pytest.raises(InputError, match="not an archive"):
+        read_path(f"{put('x.txt.gz', gzip.compress(b'a'))}::a.txt")
+
+
 def test_a_fault_names_the_member(put):
     with pytest.raises(InputError, match=r"x\.tar::b\.jsonl, line 1"):
         read_path(put("x.tar", tar_of({"a.txt": "a", "b.jsonl": "{"})))
