@@ -31,7 +31,7 @@ def read(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator[
             columns = wanted_columns(source, part.file, batch.schema.names, extra)
             batch = batch if columns is None else batch.select(columns)
             batch.validate(full=True)  # Arrow trusts the offsets in a file, and damaged ones would crash it
-            yield from to_raw_rows(batch, before)
+            yield from to_raw_rows(batch, before, source)
 
 
 def _mapped(file: InputFile, stream: Any) -> Any:

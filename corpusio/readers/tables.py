@@ -10,7 +10,8 @@ import msgspec
 from corpusio.compression import BLOCK
 from corpusio.errors import InputError
 from corpusio.readers.fields import Fields, columns_under, distinct
-from corpusio.readers.raw_rows import BadRow, Extra, RawRows
+from corpusio.readers.raw_rows import BadRow, Extra, RawRows, too_large
+from corpusio.readers.row_sizes import may_share, row_sizes
 from corpusio.sources.records import MAX_BATCH_ROWS, InputFile
 from corpusio.sources.source import Source
 
@@ -28,7 +29,7 @@ def explained(file: InputFile, kind: str, head: bytes) -> Iterator[None]:
     except MemoryError as error:
         raise InputError(
             f"{file.label}: a part of this {kind} file does not fit in memory. If the file is damaged, fetch it "
-            "again. Otherwise use fewer --workers, or write it in smaller batches."
+            "again. Otherwise write it in smaller batches, with no text longer than --max-document-size."
         ) from error
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         if getattr(error, "errno", None):  # the disk's fault, which storage explains
@@ -39,7 +40,9 @@ def explained(file: InputFile, kind: str, head: bytes) -> Iterator[None]:
             problem = f"not {kind} but a web page, probably an error from a download. Fetch the file again."
         else:
             detail = " ".join(str(error).split())[:200].rstrip(".")
-            problem = f"not {kind}, or cut short or corrupt ({detail}). Fetch it again, or set --input-format."
+            problem = (
+                f"not {kind}, or cut short or corrupt ({detail}). Fetch it again, or check what kind of file it is."
+            )
         raise InputError(f"{file.label}: {problem}") from error
 
 
@@ -63,20 +66,37 @@ def rows_between(tables: Iterable[Any], first: int, start: int, stop: int) -> It
             return
 
 
-def to_raw_rows(table: Any, before: int) -> Iterator[RawRows]:
-    """A table or record batch that has `before` rows of its file before it."""
+def text_column(source: Source) -> str | None:
+    """The name of a column that, if it holds strings, is the text as it stands."""
+    return None if source.text_template or source.chat_field else source.text_field or "text"
+
+
+def to_raw_rows(table: Any, before: int, source: Source | None = None) -> Iterator[RawRows]:
+    """A table or record batch that has `before` rows of its file before it.
+
+    A text that is too long for the `source` is refused as it lies, before Python makes a copy.
+    """
     count = len(table)
-    if count > MAX_BATCH_ROWS or (count > 1 and table.nbytes > 2 * BLOCK + _shared_bytes(table)):
-        yield from to_raw_rows(table.slice(0, count // 2), before)
-        yield from to_raw_rows(table.slice(count // 2), before + count // 2)
+    if count > MAX_BATCH_ROWS or (count > 1 and _decoded_bytes(table) > 2 * BLOCK):
+        yield from to_raw_rows(table.slice(0, count // 2), before, source)
+        yield from to_raw_rows(table.slice(count // 2), before + count // 2, source)
+    elif count == 1 and source and _is_too_long(table, source):
+        yield RawRows([too_large(source)], [before + 1], before + 1)
     elif count:
         records = _objects(table.schema.names, table.columns, count)
         yield RawRows(records, range(before + 1, before + count + 1), before + count)
 
 
-def _shared_bytes(table: Any) -> int:
-    """What halving a table does not halve, such as its dictionaries."""
-    return min(table.slice(0, 1).nbytes, table.slice(len(table) - 1).nbytes)
+def _decoded_bytes(table: Any) -> int:
+    return sum(int(row_sizes(each).sum()) if may_share(each.type) else each.nbytes for each in table.columns)
+
+
+def _is_too_long(row: Any, source: Source) -> bool:
+    if row.schema.names.count(name := text_column(source)) != 1:
+        return False
+    kind = row[name].type
+    is_string = "string" in str(kind.value_type if hasattr(kind, "index_type") else kind).partition("<")[0]
+    return is_string and row_sizes(row[name])[0] > source.max_document_size
 
 
 def _objects(names: list[str], columns: list[Any], count: int) -> list[Any]:

@@ -11,9 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from corpusio.errors import InputError
+from corpusio.readers import parquet
+from corpusio.readers.row_sizes import row_sizes
 from corpusio.sources.records import InputFile
 from corpusio.storage import Entry
 from tests.reading.support import read_files
+from tests.reading.test_limits import MB, read_capped
 
 FORMS = ["file.parquet", "file.arrow", "stream.arrow"]
 
@@ -125,3 +128,75 @@ def test_streamed_datasets_are_numbered_across_their_tables(monkeypatch):
     )
     result = read_files([InputFile(Entry("shard", 0, "1"), "datasets")])
     assert (result.texts, result.lines) == (["a", "", "c"], [1, 2, 3])
+
+
+def repeated(values, rows):
+    return pa.DictionaryArray.from_arrays(pa.array(rows, pa.int32()), values)
+
+
+@pytest.mark.parametrize(
+    ("array", "sizes"),
+    [
+        (pa.array(["é", None, "abc"]), [2, 0, 3]),
+        (pa.array([b"a" * 20, None, b""], pa.binary_view()), [20, 0, 0]),
+        (repeated(["a", "bcd"], [1, None, 1]), [3, 0, 3]),
+        (pa.RunEndEncodedArray.from_arrays([2, 3], ["ab", "c"]), [2, 2, 1]),
+        (pa.ListArray.from_arrays([0, 2, 2, 3], repeated(["ab"], [0, 0, 0])), [4, 0, 2]),
+        (pa.ListViewArray.from_arrays([0, 1, 0], [2, 1, 2], ["a", "bc"]), [3, 2, 3]),
+        (pa.array([["a"], ["bc"], [""]], pa.list_(pa.large_string(), 1)), [1, 2, 0]),
+        (pa.array([{"a": "x", "b": 1}, None, {"a": "yz", "b": 2}]), [9, 0, 10]),
+        (pa.array([[("k", "vv")], None, []], pa.map_(pa.string(), pa.string())), [3, 0, 0]),
+    ],
+)
+def test_rows_are_sized_by_what_they_decode_to(array, sizes):
+    assert row_sizes(array).tolist() == sizes
+    assert row_sizes(pa.chunked_array([array.slice(1), array.slice(0, 0)])).tolist() == sizes[1:]
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_repeated_text_comes_in_small_batches(read, name):
+    result = read(name, written(name, {"text": repeated(["a" * MB], [0] * 20)}))
+    assert result.lines == list(range(1, 21)) and max(len(batch.texts) for batch in result.batches) <= 2
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+@pytest.mark.parametrize("most", [1, 700, 5000])
+def test_small_steps_change_no_row_and_no_batch(read, monkeypatch, parts, most):
+    content = written("x.parquet", {"text": [f"{n % 50:099}" for n in range(5000)]}, 4500)
+    before = read("x.parquet", content, parts=parts).batches
+    monkeypatch.setattr(parquet, "_MOST_BYTES", most)
+    after = read("x.parquet", content, parts=parts).batches
+    assert [(each.texts, each.lines) for each in after] == [(each.texts, each.lines) for each in before]
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("texts", [["a", "b" * 3 * MB], repeated(["a", "b" * 3 * MB], [0, 1, 1])])
+def test_only_a_text_that_is_reached_is_too_long(read, name, texts):
+    content = written(name, {"text": texts, "title": ["t"] * len(texts)})
+    with pytest.raises(InputError, match=r"row 2: .*--max-document-size"):
+        read(name, content, max_document_size=2 * MB, on_bad_row="skip")
+    assert read(name, content, max_document_size=9, limit=1).texts == ["a"]
+    assert set(read(name, content, max_document_size=9, text_field="title", keep_rows=True).texts) == {"t"}
+
+
+def test_the_footer_refuses_a_huge_text_unread(save, monkeypatch):
+    file = save("x.parquet", written("x.parquet", {"text": ["a" * 3 * MB]}))
+    monkeypatch.delattr(pq.ParquetFile, "iter_batches")
+    with pytest.raises(InputError, match=r"row 1: .*--max-document-size"):
+        read_files([file], max_document_size=1000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["repeated", "after short rows", "nested", "shared prefix", "skewed"])
+def test_rows_that_decode_to_far_more_than_the_average(save, shape):
+    """--where leaves them out, so that nothing but reading holds them."""
+    short, options, settings = 0 if shape == "repeated" else 100_000, {"store_schema": False}, {}
+    texts = pa.chunked_array([repeated(["a", "b" * MB], [None, *[0] * short, *[1] * 1500])])
+    if shape in ("shared prefix", "skewed"):
+        texts = pa.chunked_array([["a"] * short, *[pa.array(["b" * MB])] * 1500])
+        encoding = "PLAIN" if shape == "skewed" else "DELTA_BYTE_ARRAY"
+        options |= {"use_dictionary": False, "column_encoding": encoding}
+    if shape == "nested":
+        texts, settings = pa.StructArray.from_arrays(texts.chunks, ["body"]), {"text_field": "text.body"}
+    pq.write_table(pa.table({"text": texts}), out := io.BytesIO(), compression="zstd", **options)
+    assert read_capped(save("x.parquet", out.getvalue()), where="len(text) < 9", **settings) == str(short)
