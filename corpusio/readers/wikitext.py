@@ -13,6 +13,8 @@ from corpusio.sources.records import Slice
 from corpusio.sources.source import Source
 
 _BLANK = " \n"  # as the raw files spell the line that the Hub's rows give as ""
+# It begins as a title does, and a blank line or the end follows.
+_MAYBE_TITLE = re.compile(r"(?m)^([^\S\n]*+= (?!=)[^\n]*+(?:\n(?=[^\S\n]*+$)|\Z))")
 _DETOKENIZE = [
     (re.compile(r" @([-,.])@ "), r"\1"),
     (re.compile(r'" ([^"\n]*) "'), r'"\1"'),
@@ -70,32 +72,59 @@ class _Article:
 
     def __init__(self) -> None:
         self.home: _Held | None = None
-        self.number = self.size = 0
-        self._lines: list[str] = []
-        self._has_text = False
-        self._title: tuple[_Held, int] | None = None  # where the last line is, if it may yet prove a title
+        self.number = 0
+        self._data = bytearray()  # a list of short lines would take many times their size
+        self._has_text = self._after_blank = False
+        self._title: tuple[_Held, int, int] | None = None  # the last line's place and offset, if it may prove a title
 
-    def add(self, home: _Held, number: int, line: str) -> None:
-        if self._title and line.isspace():
-            place, title = self._title, self._lines.pop()
+    def add(self, home: _Held, number: int, lines: str) -> None:
+        """Several lines must have no title among them."""
+        first = lines[: lines.find("\n") + 1 or None]
+        if self._title and first.isspace():
+            title_home, title_number, start = self._title
+            title = self._data[start:].decode()
+            del self._data[start:]
             self.end()
-            self.add(*place, title)
-        self._title = None
-        if self._has_text and self._lines[-1].isspace() and _is_title(line):
-            self._title = home, number
+            self.add(title_home, title_number, title)
+        may_be_title = self._has_text and self._after_blank and first == lines and _is_title(lines)
+        self._title = (home, number, len(self._data)) if may_be_title else None
         if self.home is None:
             self.home, self.number = home, number
-        self._lines.append(line)
-        self._has_text = self._has_text or not line.isspace()
-        self.size += len(line.encode())
+        self._data += lines.encode()
+        self._has_text = self._has_text or not lines.isspace()
+        self._after_blank = lines[lines.rfind("\n", 0, -1) + 1 :].isspace()
 
     def end(self) -> None:
         if self.home:
-            self.home.found.append((self.number, "".join(self._lines) if self._has_text else ""))
-        self.home, self.size, self._lines, self._has_text, self._title = None, 0, [], False, None
+            self.home.found.append((self.number, self._data.decode() if self._has_text else ""))
+        self.home, self._data, self._has_text, self._title = None, bytearray(), False, None
 
     def is_over(self, limit: int) -> bool:
-        return self.size > limit and self._title is None
+        return len(self._data) > limit and self._title is None
+
+
+def _apart(lines: str) -> list[str]:
+    """Cut so that each line that may be a title stands alone."""
+    return list(filter(None, _MAYBE_TITLE.split(lines))) if "= " in lines else [lines]
+
+
+def _passages(run: TextRows) -> Iterator[tuple[int, list[str] | BadRow]]:
+    """Each is what `_apart` gives, after its first line or row. Few and long, since a step a line would be slow."""
+    if run.slice.file.kind == "text":
+        for number, text in zip(run.raw.lines, run.texts, strict=True):
+            if isinstance(text, BadRow):
+                yield number, text
+                continue
+            for lines in _apart(text):
+                yield number, [lines]
+                number += lines.count("\n")
+        return
+    texts = [t if isinstance(t, BadRow) or t.endswith("\n") else t + "\n" if t else _BLANK for t in run.texts]
+    if texts and BadRow not in set(map(type, texts)) and len(joined := _apart("".join(texts))) == 1:  # type: ignore[arg-type]
+        yield run.raw.lines[0], joined
+        return
+    for number, text in zip(run.raw.lines, texts, strict=True):
+        yield number, text if isinstance(text, BadRow) else _apart(text)
 
 
 def articles(source: Source, runs: Iterable[TextRows]) -> Iterator[TextRows]:
@@ -109,14 +138,14 @@ def articles(source: Source, runs: Iterable[TextRows]) -> Iterator[TextRows]:
             article.end()
         previous = run.slice
         held.append(home := _Held(run.slice, run.raw.last_line))
-        for number, text in zip(run.raw.lines, run.texts, strict=True):
+        for number, text in _passages(run):
             if isinstance(text, BadRow):
                 home.found.append((number, text))
                 if text.fatal or source.on_bad_row == "fail":
                     break
                 continue
-            for line in [text] if plain else _lines(text or _BLANK):
-                article.add(home, number, line if plain or line.endswith("\n") else line + "\n")
+            for lines in text:
+                article.add(home, number, lines)
             if article.home and article.is_over(source.max_document_size):
                 article.home.found.append((article.number, too_large(source)))
                 break
