@@ -40,6 +40,8 @@ def read(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator[
             rows = _whole(source, blocks)
         elif source.documents == "paragraph":
             rows = _paragraphs(source, _lines(source, blocks))
+        elif source.documents == "wikitext" and not source.text_template:
+            rows = _many_lines(source, blocks)
         else:
             rows = _each_line(source, _lines(source, blocks))
         yield from gather(rows, start)
@@ -67,16 +69,31 @@ def _whole(source: Source, blocks: Iterator[bytes]) -> Iterator[Row]:
 
 def _lines(source: Source, blocks: Iterator[bytes]) -> Iterator[bytes | BadRow]:
     for lines in split_lines(blocks, source.max_document_size):
-        for line in lines:
-            if is_too_long(line, source.max_document_size):
-                yield too_large(source)
-            else:
-                yield line[:-2] + b"\n" if line.endswith(b"\r\n") else line
+        yield from _checked(source, lines)
 
 
-def _each_line(source: Source, lines: Iterator[bytes | BadRow]) -> Iterator[Row]:
+def _checked(source: Source, lines: list[bytes]) -> Iterator[bytes | BadRow]:
+    for line in lines:
+        if is_too_long(line, source.max_document_size):
+            yield too_large(source)
+        else:
+            yield line[:-2] + b"\n" if line.endswith(b"\r\n") else line
+
+
+def _many_lines(source: Source, blocks: Iterator[bytes]) -> Iterator[Row]:
+    """For WikiText, which joins them anyway. Lines come one by one only where one of them may be bad."""
+    first = 1
+    for lines in filter(None, split_lines(blocks, source.max_document_size)):
+        data = b"".join(lines)
+        row = _row(source, first, data.replace(b"\r\n", b"\n"), first + len(lines) - 1)
+        is_sound = len(data) <= source.max_document_size and not isinstance(row[1], BadRow)
+        yield from [row] if is_sound else _each_line(source, _checked(source, lines), first)
+        first += len(lines)
+
+
+def _each_line(source: Source, lines: Iterator[bytes | BadRow], first: int = 1) -> Iterator[Row]:
     keep_blanks = source.documents == "wikitext"  # they are part of an article
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines, first):
         if isinstance(line, BadRow):
             yield number, line, 0, number
         else:
