@@ -42,4 +42,5 @@ def read_parquet(folder: str, path: str, columns: list[str] | None = None) -> It
             for group in range(file.num_row_groups):
                 yield from file.read_row_group(group, columns, use_threads=False).to_batches(20_000)
         except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{path}: it cannot be read ({error}). Restore it, or run prepare again.") from error
+            remedy = "Restore it, or run prepare again with --overwrite."
+            raise InputError(f"{path}: it cannot be read ({error}). {remedy}") from error

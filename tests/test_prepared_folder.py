@@ -57,7 +57,7 @@ def test_a_text_shard_leads_to_its_folder_and_hashes(prepare, monkeypatch):
 )
 def test_older_and_newer_settings_open_and_damaged_ones_give_one_line(prepare, cli, tmp_path, without, added, code):
     prepare()
-    manifest = manifest_of(tmp_path / "out")
+    manifest = {key: value for key, value in manifest_of(tmp_path / "out").items() if "checksum" not in key}
     manifest["settings"] = {key: value for key, value in manifest["settings"].items() if key != without} | added
     (tmp_path / "out/manifest.json").write_text(json.dumps(manifest))
     for command in ("verify", "inspect", "count"):

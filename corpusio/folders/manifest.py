@@ -1,16 +1,20 @@
 """The manifest: a finished folder's account of itself. It is written last and removed first."""
 
-from typing import Any, Literal, TypeVar
+import logging
+from functools import lru_cache
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
-from msgspec import UNSET, Struct, UnsetType, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from corpusio import storage
 from corpusio.errors import InputError, decoding
+from corpusio.folders import seal
 from corpusio.formats import FormatName
 from corpusio.storage import Written
 
 T = TypeVar("T")
+Whole = Annotated[int, Meta(ge=0, lt=2**60)]  # so that sums of a few fit NumPy's integers
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -22,6 +26,10 @@ COUNT_SETTINGS, FILE_COUNTS, HISTORY = "count-settings.json", "shard-counts.json
 COUNT_TOKENIZERS = "tokenizers"  # beside a saved count: a subfolder per tokenizer, named by its SHA-256
 # What Tokenloom writes beside data, at the top of a folder. Never input.
 SIDECARS = {MANIFEST, TOKEN_COUNTS, REPORT, COUNT_SETTINGS, FILE_COUNTS, HISTORY}
+EDITED = "it has been changed since it was written"
+_REMEDY = "Restore it, or run its job again with --overwrite."
+# Any two tell our manifest, however damaged, from another program's. Its shards must not be read as plain files.
+_MARKS = (b'"format_version"', b'"libraries"', b'"max_document_size"', b'"pieces_read"', b'"xxh3_128"')
 
 
 class Counts(Struct, frozen=True):
@@ -47,10 +55,10 @@ class Counts(Struct, frozen=True):
 class Rows(Struct, frozen=True, omit_defaults=True):
     """Rows read = documents + empty + rejected + filtered."""
 
-    read: int = field(default_factory=int)  # a default from a factory is never omitted
-    empty: int = field(default_factory=int)
-    rejected: int = field(default_factory=int)
-    filtered: int | None = None  # None, and not stored, without --where
+    read: Whole = field(default_factory=int)  # a default from a factory is never omitted
+    empty: Whole = field(default_factory=int)
+    rejected: Whole = field(default_factory=int)
+    filtered: Whole | None = None  # None, and not stored, without --where
 
     @property
     def documents(self) -> int:
@@ -70,21 +78,21 @@ class RejectedRow(Struct, frozen=True, omit_defaults=True):
 
 class InputRecord(Struct, frozen=True):
     url: str
-    size: int
+    size: Whole
     version: str
 
 
 class SplitRecord(Struct, kw_only=True):
     """What one split asked of one source, and got, in the job's unit."""
 
-    asked: int | None  # None: everything
-    available: int  # in what was read
-    got: int
-    shortfall: int
+    asked: Whole | None  # None: everything
+    available: Whole  # in what was read
+    got: Whole
+    shortfall: Whole
     epochs: float  # over the whole source
     epochs_estimated: bool | None = None  # as only a sample was read. None in a release that divided by the sample
-    dropped: dict[str, int] = {}  # documents left out, by reason
-    units_cut: int = 0  # units that --drop-remainder cut from documents, or dropped with them
+    dropped: dict[str, Whole] = {}  # documents left out, by reason
+    units_cut: Whole = 0  # units that --drop-remainder cut from documents, or dropped with them
 
 
 class SourceRecord(Struct, kw_only=True):
@@ -94,9 +102,9 @@ class SourceRecord(Struct, kw_only=True):
     inputs: list[InputRecord]  # the index's `file` column points into this list
     rows: Rows
     rejected: list[RejectedRow]
-    pieces: int
-    pieces_read: int
-    bytes_read: int
+    pieces: Whole
+    pieces_read: Whole
+    bytes_read: Whole
     splits: dict[str, SplitRecord] = {}
 
 
@@ -105,24 +113,27 @@ class Shard(Struct, kw_only=True, omit_defaults=True):
 
     split: str  # "train" or "validation"; "" in an export
     name: str  # the stream that it belongs to: the mix, or a source
-    number: int  # within the stream
-    of: int
-    examples: int  # rows, in an export
-    units: int
-    tokens: int = 0
-    start: int = 0  # tokens before it in the stream
-    split_number: int = 0  # within the split, across its streams
-    split_of: int = 0
+    number: Whole  # within the stream
+    of: Whole
+    examples: Whole  # rows, in an export
+    units: Whole
+    tokens: Whole = 0
+    start: Whole = 0  # tokens before it in the stream
+    split_number: Whole = 0  # within the split, across its streams
+    split_of: Whole = 0
     counts: dict[str, Counts] = {}  # by source
     languages: dict[str, Counts] = {}  # by tag, under --language-field
     files: list[Written] = []
-    digits: int = 0  # of the number in its files' names, where the usual five or six would sort out of order
+    digits: Whole = 0  # of the number in its files' names, where the usual five or six would sort out of order
     # Under --pack. `tokens` and `start` leave out padding.
-    packed_rows: int = 0
-    packed_before: int = 0  # packed rows before it in the stream
-    padding_tokens: int = 0
-    cut_documents: int = 0  # of those that begin in it
-    windows: tuple[int, int] = (0, 0)  # the packed rows at which the packing windows that it draws on start and stop
+    packed_rows: Whole = 0
+    packed_before: Whole = 0  # packed rows before it in the stream
+    padding_tokens: Whole = 0
+    cut_documents: Whole = 0  # of those that begin in it
+    windows: tuple[Whole, Whole] = (
+        0,
+        0,
+    )  # the packed rows at which the packing windows that it draws on start and stop
 
     @property
     def size(self) -> int:
@@ -155,13 +166,13 @@ class Layout(Struct, frozen=True, kw_only=True):
     formats: tuple[FormatName, ...]
     unit: str
     markers: str = "none"  # auto, eos, bos, both or none
-    eos_id: int | None = None
-    bos_id: int | None = None
-    max_id: int = 0
-    block_size: int | None = None
+    eos_id: Whole | None = None
+    bos_id: Whole | None = None
+    max_id: Whole = 0
+    block_size: Whole | None = None
     tokenizer: str = ""  # a name that AutoTokenizer can load
-    pack: int | None = None  # the tokens of a packed row
-    pad_id: int | None = None
+    pack: Whole | None = None  # the tokens of a packed row
+    pad_id: Whole | None = None
 
     def extent(self, shard: Shard, padded: bool = True) -> range:
         """The positions of a shard's examples in their stream."""
@@ -190,10 +201,10 @@ class Layout(Struct, frozen=True, kw_only=True):
 class SetRecord(Struct, frozen=True):
     """What decontamination found of an evaluation set, or of a source's validation, in the pieces that were read."""
 
-    items: int
-    unchecked: int  # too short
-    found: int
-    documents_removed: int
+    items: Whole
+    unchecked: Whole  # too short
+    found: Whole
+    documents_removed: Whole
 
 
 class Link(Struct, frozen=True):
@@ -202,7 +213,7 @@ class Link(Struct, frozen=True):
     url: str
     relative: str | None  # from this folder, on one disk
     fingerprint: str  # of its index
-    seen: int | None  # how many of its training tokens were trained on, if not all
+    seen: Whole | None  # how many of its training tokens were trained on, if not all
 
 
 class Manifest(Struct, kw_only=True):
@@ -243,9 +254,13 @@ def to_json(value: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
 
 
-def from_json(url: str, data: bytes, kind: type[T]) -> T:
+def manifest_bytes(manifest: Manifest) -> bytes:
+    return to_json(seal.sealed(manifest))
+
+
+def from_json(url: str, data: bytes, kind: type[T], *remedy: str) -> T:
     """A stored file with a format version."""
-    with decoding(url):
+    with decoding(url, *remedy):
         if (version := msgspec.json.decode(data, type=_Versioned).format_version) != FORMAT_VERSION:
             raise InputError(f"{url}: format version {version} is unknown to this Tokenloom. Upgrade it.")
         return msgspec.json.decode(data, type=kind)
@@ -258,23 +273,56 @@ def check_paths(url: str, paths: list[str]) -> None:
             raise InputError(f"{url} names {path!r}, which is outside its folder. Restore the file from a copy.")
 
 
-def find_manifest(folder: str) -> Manifest | None:
-    """The folder's manifest. None if it has none, or if its manifest.json is another program's."""
-    url = storage.join(folder, MANIFEST)
-    if (entry := storage.stat(url)) is None:
-        return None
-    data = storage.read(entry)
-    if b'"format_version"' not in data or b'"libraries"' not in data:
-        return None
-    manifest = from_json(url, data, Manifest)
+class Examined(NamedTuple):
+    manifest: Manifest
+    edited: bool | None  # None in the first release's, which have no checksum
+    contradictions: list[str]
+
+
+def _parse(url: str, data: bytes) -> Manifest:
+    manifest = from_json(url, data, Manifest, _REMEDY)
     check_paths(url, [file.path for file in manifest.all_files()])
     return manifest
 
 
+@lru_cache(2)  # a folder is opened for each of its files that is named
+def _examine(url: str, data: bytes) -> tuple[bool | None, list[str]]:
+    from corpusio.folders.contradictions import contradictions
+
+    return seal.is_edited(data), contradictions(url, _parse(url, data))
+
+
+def examine_manifest(folder: str) -> Examined | None:
+    """The folder's manifest, and what is wrong with it. None if it has none, or if that is another program's."""
+    url = storage.join(folder, MANIFEST)
+    if (entry := storage.stat(url)) is None:
+        return None
+    data = storage.read(entry)
+    if sum(mark in data for mark in _MARKS) < 2:
+        return None
+    return Examined(_parse(url, data), *_examine(url, data))
+
+
+def find_manifest(folder: str, *, unedited: bool = False) -> Manifest | None:
+    """One that agrees with itself. An edit is a warning, unless the caller would carry it into a new manifest."""
+    if (found := examine_manifest(folder)) is None:
+        return None
+    url = storage.join(folder, MANIFEST)
+    if problems := found.contradictions + [EDITED] * bool(unedited and found.edited):
+        raise InputError(f"{url} is damaged ({problems[0]}). {_REMEDY}")
+    if found.edited:
+        logging.getLogger("tokenloom").warning("%s: %s, so it may be wrong. See `tokenloom verify`.", url, EDITED)
+    return found.manifest
+
+
+def no_manifest(folder: str) -> InputError:
+    return InputError(
+        f"{folder} has no Tokenloom {MANIFEST}: it is not an output folder, or its job did not finish. "
+        "Check the path, or run the job again."
+    )
+
+
 def read_manifest(folder: str) -> Manifest:
     if (manifest := find_manifest(folder)) is None:
-        raise InputError(
-            f"{folder} has no Tokenloom {MANIFEST}: it is not an output folder, or its job did not finish. "
-            "Check the path, or run the job again."
-        )
+        raise no_manifest(folder)
     return manifest

@@ -14,7 +14,7 @@ from corpusio.columns import HASH
 from corpusio.errors import InputError
 from corpusio.folders import index
 from corpusio.folders.chunks import cut_documents
-from corpusio.folders.manifest import MANIFEST, TOKENIZER_FOLDER, Layout, Manifest, Shard, find_manifest
+from corpusio.folders.manifest import MANIFEST, TOKENIZER_FOLDER, InputRecord, Layout, Manifest, Shard, find_manifest
 from corpusio.formats import FORMATS, TEXT_FORMAT
 from corpusio.formats.base import DamagedFile, Format, TextRow
 from corpusio.settings import PrepareSettings, restored
@@ -32,7 +32,9 @@ class PreparedFolder:
 
     def __init__(self, url: str, manifest: Manifest) -> None:
         if manifest.layout is None:
-            raise InputError(f"{url}/{MANIFEST} is damaged (it has no layout). Restore it, or run prepare again.")
+            raise InputError(
+                f"{url}/{MANIFEST} is damaged (it has no layout). Restore it, or run prepare with --overwrite."
+            )
         self.url, self.manifest, self.layout = url, manifest, manifest.layout
         self.settings = restored(manifest.settings, PrepareSettings, storage.join(url, MANIFEST))
         self.formats = [FORMATS[name] for name in self.layout.formats]
@@ -70,6 +72,13 @@ class PreparedFolder:
     def onward(self, shard: Shard) -> list[Shard]:
         """The shard, and those after it in its stream."""
         return self._streams[shard.split, shard.name][shard.number :]
+
+    def input(self, source: str, file: int) -> InputRecord:
+        """The one that a row of the index points at."""
+        inputs = next((each.inputs for each in self.manifest.sources if each.name == source), [])
+        if file >= len(inputs):
+            raise DamagedFile(MANIFEST, f"it lacks an input of {source} that the index names")
+        return inputs[file]
 
     def index(self, shard: Shard, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         return index.read(self.url, shard, columns)

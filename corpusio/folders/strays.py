@@ -1,28 +1,42 @@
-"""Files in an output folder that its manifest does not list, and that a reader could take for shards."""
+"""Files in an output folder that its manifest does not list. A stray is one that a reader could take for the job's."""
 
 import re
 
 from corpusio import storage
 from corpusio.folders import index
-from corpusio.folders.manifest import COUNT_SETTINGS, COUNT_TOKENIZERS, SIDECARS, Manifest
+from corpusio.folders.evidence import EVIDENCE_FOLDER
+from corpusio.folders.manifest import COUNT_SETTINGS, COUNT_TOKENIZERS, SIDECARS, TOKENIZER_FOLDER, Manifest
 from corpusio.formats import FORMATS
 
 _EXPORTED = re.compile(r"\.(jsonl|json|ndjson|parquet|arrow|csv|tsv)(\.\w+)?$", re.IGNORECASE)
+_PREPARED = re.compile(r"\.(jsonl\.gz|parquet|bin|idx|ds|mds|npy)$", re.IGNORECASE)
 
 
-def find_strays(folder: str, manifest: Manifest) -> list[str]:
+def find_unlisted(folder: str, manifest: Manifest) -> tuple[list[str], list[str]]:
+    """The strays, and the others, such as notes. Hidden files, and what other jobs keep beside shards, are neither."""
     paths = [entry.url.removeprefix(storage.join(folder, "")) for entry in storage.walk(folder)]
     counts = [path.removesuffix(COUNT_SETTINGS) for path in paths if path.rpartition("/")[2] == COUNT_SETTINGS]
     tokenizers = tuple(f"{count}{COUNT_TOKENIZERS}/" for count in counts)
     listed = {file.path for file in manifest.all_files()} | SIDECARS
     listed |= {count + name for count in counts for name in SIDECARS}
 
-    def is_stray(path: str) -> bool:
-        parts = path.removeprefix(f"{index.FOLDER}/").split("/")
-        if path in listed or any(part.startswith(".") for part in parts):
-            return False
-        if manifest.kind == "export":
-            return bool(_EXPORTED.search(path)) and not path.startswith(tokenizers)
-        return path.partition("/")[0] in (index.FOLDER, *FORMATS)
+    def is_unlisted(path: str) -> bool:
+        hidden = any(part.startswith(".") for part in path.removeprefix(f"{index.FOLDER}/").split("/"))
+        return not (hidden or path in listed or path.startswith(tokenizers))
 
-    return sorted(filter(is_stray, paths))
+    def is_stray(path: str) -> bool:
+        if manifest.kind == "export":
+            return bool(_EXPORTED.search(path))
+        top, _, inside = path.partition("/")
+        return (
+            top in (index.FOLDER, TOKENIZER_FOLDER, EVIDENCE_FOLDER, *FORMATS)
+            if inside
+            else bool(_PREPARED.search(top))
+        )
+
+    unlisted = sorted(filter(is_unlisted, paths))
+    return [path for path in unlisted if is_stray(path)], [path for path in unlisted if not is_stray(path)]
+
+
+def find_strays(folder: str, manifest: Manifest) -> list[str]:
+    return find_unlisted(folder, manifest)[0]

@@ -20,6 +20,7 @@ from corpusio.sources.source import Source
 from pipelines.engine.stage import Task
 from pipelines.results import Fault
 from pipelines.verify.packing import PackingCheck, unpadded
+from pipelines.verify.settings import fits_max_length
 from tokenizer.rows import encode_rows
 from tokenizer.spec import TokenizerSpec
 from transforms.count import count_text, offsets
@@ -36,6 +37,7 @@ class Evidence:
     folder: PreparedFolder
     tokenizer: TokenizerSpec | None
     validation: np.ndarray  # its hashes, sorted
+    control: dict[int, str]  # the tokens that no text may give, by id
 
 
 def check_exported(job: tuple[str, str], task: Task[Shard]) -> list[Fault]:
@@ -72,6 +74,7 @@ class _ShardCheck:
         folder = self.folder = evidence.folder
         self.evidence, self.shard, self.layout = evidence, shard, folder.layout
         self.segmenter = Segmenter(folder.settings.segmenter, folder.settings.max_bytes_per_word)
+        self.allowing = {source.name for source in folder.settings.sources if source.gives_special}
         self.faults: dict[str, Fault] = {}  # the first of each file
         self.onward, self.position = folder.onward(shard), shard.start
         self.readers = {
@@ -100,6 +103,8 @@ class _ShardCheck:
             columns = {name: index.column(batch, name) for name in batch.schema.names}
             lengths.append(columns["tokens"].astype(np.int32))
             self._add_counts(counts, columns)
+            if not fits_max_length(self.folder.settings, columns):
+                self.fault(MANIFEST, "the examples were not cut by its max_length and drop_remainder")
             if shard.split == "train" and contains(self.evidence.validation, columns["hash"]).any():
                 self.fault(index.path(shard), "a document of this training shard is also in validation")
             ids = self._check_ids(columns, self.packing.real_tokens(columns) if self.packing else None)
@@ -131,6 +136,7 @@ class _ShardCheck:
         names = ["bytes", "chars", "words", *(["tokens"] if self.folder.manifest.tokenizer else [])]
         for source in set(columns["source"]):
             own = columns["source"] == source
+            self.folder.input(source, int(columns["file"][own].max()))
             found = Counts(int((columns["chunk"][own] == 0).sum()), *(int(columns[name][own].sum()) for name in names))
             counts[source] = counts.get(source, Counts()) + found
 
@@ -141,11 +147,31 @@ class _ShardCheck:
         shard = next((s for s in onward if position in format.window(s, self.layout)), self.shard)
         return format.paths(shard, self.layout)[0]
 
+    def _markers(self, columns: dict[str, np.ndarray]) -> list[tuple[np.ndarray, int]]:
+        """Each marker, after its places among these examples' ids."""
+        bounds = offsets(columns["tokens"])
+        markers = [(bounds[:-1][columns["chunk"] == 0], marker) for marker in self.layout.prefix]
+        return markers + [(bounds[1:][columns["last"]] - 1, marker) for marker in self.layout.suffix]
+
+    def _check_control(self, columns: dict[str, np.ndarray], ids: np.ndarray, format: Format | None) -> None:
+        """Without a format, the ids are those of the text shard."""
+        wrong = np.isin(ids, list(self.evidence.control))
+        for places, _ in self._markers(columns):
+            wrong[places] = False
+        if wrong.any():
+            wrong &= np.repeat([source not in self.allowing for source in columns["source"]], columns["tokens"])
+        if wrong.any():
+            id, example = int(ids[at := wrong.argmax()]), np.cumsum(columns["tokens"]).searchsorted(at, "right")
+            self.fault(
+                self._holder(format, wrong) if format else self.text_path,
+                f"the control token {self.evidence.control[id]!r} (id {id}) stands inside a document of "
+                f"{columns['source'][example]}, whose hash is {columns['hash'][example : example + 1].tobytes().hex()}",
+            )
+
     def _check_ids(self, columns: dict[str, np.ndarray], real: np.ndarray | None) -> tuple[Format, np.ndarray] | None:
         """The first format whose ids for these examples are sound, and those ids. `real` tells them from padding."""
         bounds, agreed = offsets(columns["tokens"]), None
-        markers = [(bounds[:-1][columns["chunk"] == 0], marker) for marker in self.layout.prefix]
-        markers += [(bounds[1:][columns["last"]] - 1, marker) for marker in self.layout.suffix]
+        markers = self._markers(columns)
         for format, reader in self.readers.items():
             with self.noting(reader):
                 ids = (
@@ -167,6 +193,8 @@ class _ShardCheck:
                 if (wrong := ids != agreed[1]).any():
                     other = self._holder(agreed[0], wrong)
                     raise DamagedFile(self._holder(format, wrong), f"its ids are not those of {other}")
+        if agreed:
+            self._check_control(columns, agreed[1], agreed[0])
         return agreed
 
     def _check_rows(
@@ -198,5 +226,7 @@ class _ShardCheck:
         ]
         if list(map(len, expected)) != columns["tokens"].tolist():
             raise DamagedFile(self.text_path, "its tokens are not as the index counts them")
+        if not self.readers:
+            self._check_control(columns, np.concatenate(expected), None)
         if ids is not None and (wrong := np.concatenate(expected) != ids[1]).any():
             raise DamagedFile(self._holder(ids[0], wrong), f"its ids are not those of the texts in {self.text_path}")

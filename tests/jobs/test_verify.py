@@ -7,9 +7,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xxhash
+from tokenizers import Tokenizer, models
 
 import tokenloom
+from corpusio import storage
+from corpusio.folders import seal
+from corpusio.folders.manifest import to_json
 from tests.helpers import ALL_FORMATS, manifest_of, rows_of, sentences, write_jsonl
+from tests.jobs.test_damaged_manifests import unsealed
+from transforms import examples
 
 LLMC, JSONL = "llmc/web_train_000001.bin", "jsonl/web-train-00000001.jsonl.gz"
 INDEX, MEGATRON = ".index/web-train-00000001.index", "megatron/web-train-00001"
@@ -48,6 +54,7 @@ def forge_checksums(out):
             file.update(size=len(data), xxh3_128=xxhash.xxh3_128_hexdigest(data))
 
     edit_json(out / "manifest.json", update)
+    (out / "manifest.json").write_bytes(to_json(seal.sealed(manifest_of(out))))
 
 
 def put(path, offset, value):
@@ -78,6 +85,7 @@ def test_a_copied_folder_verifies_without_its_input_or_tokenizer(out, cli):
     (out / "README.md").write_text("Notes are no shards.")
     result = cli("verify", out)
     assert (result.code, result.out[:16]) == (0, "OK: 150 examples")
+    assert "also holds README.md" in result.err
 
 
 DAMAGE = {
@@ -91,6 +99,10 @@ DAMAGE = {
         "missing",
     ),
     "stray shard": (lambda out: shutil.copy(out / LLMC, out / "llmc/x_train_9.bin"), "llmc/x_train_9.bin", "not in"),
+    **{
+        path: (lambda out, path=path: storage.write(str(out), path, b"{}"), path, "not in the manifest")
+        for path in ("tokenizer/added_tokens.json", "evidence/notes.txt", ".index/old", "web_train_000009.bin")
+    },
     "edited counts": (
         lambda out: edit_json(out / "token-counts.json", lambda counts: counts.update(training_tokens_count=1)),
         "token-counts.json",
@@ -181,3 +193,61 @@ def test_a_manifest_that_cannot_be_trusted(out, cli, change, message):
     edit_json(out / "manifest.json", change)
     result = cli("verify", out)
     assert result.code == 1 and message in result.err
+
+
+@pytest.fixture(scope="module", params=["tokens", "words", "bytes", "chars"])
+def budgeted(request, tmp_path_factory, bpe):
+    folder = tmp_path_factory.mktemp("budgeted")
+    options = {"train_units": 900, "validation_units": 60, "max_length": 12, "units_per_shard": 400, "dedup": True}
+    data = write_jsonl(folder / "web.jsonl", sentences(100) * 2)
+    tokenloom.prepare(data, folder / "out", tokenizer=bpe, unit=request.param, **options)
+    return folder / "out"
+
+
+def test_edits_that_the_shards_disprove_are_found_without_a_checksum(budgeted, tmp_path):
+    out = shutil.copytree(budgeted, tmp_path / "out")
+
+    def problems(change):
+        change(manifest := unsealed(manifest_of(budgeted)))
+        (out / "manifest.json").write_text(json.dumps(manifest))
+        return " ".join(fault.problem for fault in tokenloom.verify(out).faults if fault.path == "manifest.json")
+
+    assert problems(lambda manifest: None) == ""
+    for key, value in (("train_units", 901), ("max_length", 11), ("max_length", 20), ("units_per_shard", 900)):
+        assert key in problems(lambda manifest: manifest["settings"].update({key: value}))  # noqa: B023
+    assert "validation_units" in problems(lambda m: m["settings"]["sources"][0].update(validation_units=61))
+    assert "dropped" in problems(lambda m: m["sources"][0]["splits"]["train"]["dropped"].update(duplicate=1))
+
+
+@pytest.fixture
+def unigram(tmp_path):
+    """Its pieces spell its control tokens, as T5's do."""
+    pieces = ["<unk>", "</s>", "<pad>", "a", " ", "\n", *"</spd>"]
+    tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], 0))
+    tokenizer.add_special_tokens(pieces[:3])
+    tokenizer.save(str(path := tmp_path / "tokenizer.json"))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "found"),
+    [
+        ("a </s> a", {"format": "llmc"}, "'</s>' (id 1)"),
+        ("a a a a </s>", {"format": "megatron", "max_length": 3}, "'</s>' (id 1)"),
+        ("<pad> a", {"format": "parquet,olmo", "pack": 8, "pad_token": "<pad>"}, "'<pad>' (id 2)"),
+        ("a </s> a a", {"format": "jsonl", "max_length": 2}, "'</s>' (id 1)"),
+        ("a </s> a", {"format": "llmc", "allow_special": True}, None),
+        ("a ? a", {"format": "llmc,olmo", "pack": 8, "pad_token": "<pad>"}, None),
+        ("a\na", {"format": "llmc", "eos_token": "\n"}, None),
+    ],
+)
+def test_a_control_token_inside_a_document(tmp_path, unigram, monkeypatch, text, options, found):
+    def encode(texts, _):
+        return [np.array(Tokenizer.from_file(str(unigram)).encode(each).ids, np.uint32) for each in texts]
+
+    monkeypatch.setattr(examples, "_encode", encode)
+    data, options = write_jsonl(tmp_path / "web.jsonl", ["a a", text, "a"]), {"eos_token": "</s>"} | options
+    tokenloom.prepare(data, tmp_path / "out", tokenizer=unigram, **options)
+    problem = f"the control token {found} stands inside a document of web, whose hash is "
+    expected = [problem + xxhash.xxh3_128_hexdigest(text.encode())] if found else []
+    assert [fault.problem for fault in tokenloom.verify(tmp_path / "out").faults] == expected

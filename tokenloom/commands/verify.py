@@ -5,11 +5,14 @@ from tokenloom.configure import RUNNING
 from tokenloom.flags import folder_command
 from tokenloom.printing import print_json, say
 
+_MOVE = "Move the files that are not in the manifest away."
+_RESTORE = "Restore the faulty files, or run the job again with --overwrite and without --only."
+
 
 @folder_command(*RUNNING)
 def verify(execution: Execution, as_json: bool) -> int:
     """Prove that an exported or prepared DIR is whole, or name each faulty file."""
-    from pipelines.verify.job import verify
+    from pipelines.verify.job import UNLISTED, verify
 
     result = verify(execution)
     for url in result.unreached:
@@ -21,5 +24,6 @@ def verify(execution: Execution, as_json: bool) -> int:
     else:
         for fault in result.faults:
             say(f"{fault.path}: {fault.problem}.")
-        say("FAILED. Move stray files away. Restore the others, or run the job again with --overwrite.")
+        remedies = {_MOVE if fault.problem == UNLISTED else _RESTORE for fault in result.faults}
+        say(" ".join(["FAILED.", *sorted(remedies)]))
     return 0 if result.ok else 1

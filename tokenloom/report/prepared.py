@@ -5,8 +5,9 @@ from msgspec.structs import astuple, replace
 from corpusio import storage
 from corpusio.folders.counts import TokenCounts
 from corpusio.folders.evidence import Pair, Place, read_pairs
-from corpusio.folders.manifest import Manifest, SourceRecord
+from corpusio.folders.manifest import MANIFEST, Manifest, SourceRecord
 from corpusio.folders.prepared import PreparedFolder
+from corpusio.formats.base import DamagedFile
 from pipelines.inspect.lookup import row_of
 from pipelines.inspect.places import input_row
 from pipelines.inspect.sampling import document_lengths, first_examples, spread
@@ -95,7 +96,9 @@ def _pair(pair: Pair, manifest: Manifest) -> tuple[str, Preview, Preview]:
     def sample(place: Place, text: str) -> Preview:
         if place.item:
             return Preview(place.set or "", place.item, text)
-        record = next(each for source in manifest.sources for each in source.inputs if each.url == place.file)
+        records = (each for source in manifest.sources for each in source.inputs if each.url == place.file)
+        if (record := next(records, None)) is None:
+            raise DamagedFile(MANIFEST, f"it lacks the input {place.file}, which the evidence names")
         return Preview(place.source or "", input_row(record, place.row or 0, place.from_byte).name, text)
 
     removal = pair.removal
