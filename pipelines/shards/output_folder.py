@@ -24,7 +24,7 @@ from corpusio.folders.manifest import (
     Manifest,
     check_paths,
     find_manifest,
-    to_json,
+    manifest_bytes,
 )
 from corpusio.folders.strays import find_strays
 from corpusio.settings import Reading
@@ -131,7 +131,7 @@ class OutputFolder:
                 self._journal = msgspec.json.decode(storage.read(url), type=_Journal)
             check_paths(url, self._journal.paths)
         try:
-            self._manifest = find_manifest(self.url)
+            self._manifest = find_manifest(self.url, unedited=writes_shards)
         except InputError:
             if writes_shards and self._overwrite:
                 return owners
@@ -211,7 +211,7 @@ class OutputFolder:
 
     def finish(self, manifest: Manifest, then: Callable[[], object] = lambda: None) -> None:
         """`then` cleans up. The journal outlasts it, so that a rerun can tell that it may have been cut short."""
-        storage.write(self.url, MANIFEST, to_json(manifest))
+        storage.write(self.url, MANIFEST, manifest_bytes(manifest))
         then()
         storage.delete([storage.join(self.url, JOURNAL)])
         if strays := find_strays(self.url, manifest):
