@@ -3,20 +3,24 @@ import os
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.errors import InputError, UsageError
 from corpusio.folders.manifest import (
     JOURNAL,
     MANIFEST,
+    Counts,
     InputRecord,
     Layout,
     Manifest,
     Rows,
     Shard,
     SourceRecord,
+    SplitRecord,
     to_json,
 )
+from corpusio.folders.prepared import shard_paths
 from corpusio.sources.listing import list_source
 from corpusio.sources.source import Source
 from tests.storage.test_listing import listed, make
@@ -25,7 +29,7 @@ EXPORT = {"z-0.jsonl.gz": "", "a-1.jsonl.gz": ""}
 PREPARED = {
     "jsonl/m-train-00000000.jsonl.gz": "train",
     "jsonl/m-validation-00000000.jsonl.gz": "validation",
-    "parquet/t.parquet": "train",
+    "parquet/train-00000-of-00001.parquet": "train",
 }
 
 
@@ -36,27 +40,31 @@ def root(tmp_path, caplog):
 
 
 def write_output(folder, files, inputs=()):
-    shards = [
-        Shard(split=split, name="m", number=0, of=1, examples=1, units=1, files=[storage.write(folder, path, b"x")])
-        for path, split in files.items()
-    ]
     records = [InputRecord(entry.url, entry.size, entry.version) for entry in map(storage.stat, inputs)]
+    splits = sorted(set(files.values()) - {""})
     source = SourceRecord(
         name="m",
         language=None,
         commit=None,
         inputs=records,
-        rows=Rows(),
+        rows=Rows(len(files)),
         rejected=[],
         pieces=1,
         pieces_read=1,
         bytes_read=1,
+        splits={split: SplitRecord(asked=None, available=1, got=1, shortfall=0, epochs=1) for split in splits},
     )
-    splits = sorted(set(files.values()) - {""})
-    kind = "prepare" if splits else "export"
-    manifest = Manifest(kind=kind, settings={}, libraries={}, sources=[source], shards=shards, splits=splits)
+    manifest = Manifest(kind="export", settings={}, libraries={}, sources=[source], shards=[], splits=splits)
     if splits:
-        manifest.layout = Layout(formats=tuple({path.partition("/")[0] for path in files}), unit="words")
+        layout = manifest.layout = Layout(formats=tuple({path.partition("/")[0] for path in files}), unit="words")
+        manifest.kind = "prepare"
+        manifest.settings = {"format": layout.formats, "unit": "words", "markers": "none", "sources": [{"name": "m"}]}
+    for number, name in enumerate(splits or files):
+        shard = Shard(split="", name="m", number=number, of=len(files), examples=1, units=1)
+        if splits:
+            shard = replace(shard, split=name, number=0, of=1, split_of=1, counts={"m": Counts(words=1)})
+        shard.files = [storage.write(folder, path, b"x") for path in (shard_paths(shard, layout) if splits else [name])]
+        manifest.shards.append(shard)
     storage.write(folder, MANIFEST, to_json(manifest))
 
 
@@ -95,10 +103,10 @@ def test_a_prepared_folder_gives_one_split_and_says_so(root, caplog, path):
 
 
 def test_a_prepared_folder_without_text_is_refused_but_a_glob_may_pick_from_it(root):
-    write_output(root, {"parquet/t.parquet": "train"})
+    write_output(root, {"parquet/train-00000-of-00001.parquet": "train"})
     with pytest.raises(InputError, match="without the jsonl format"):
         listed(root, "")
-    assert listed(root, "**/*.parquet") == ["parquet/t.parquet"]
+    assert listed(root, "**/*.parquet") == ["parquet/train-00000-of-00001.parquet"]
 
 
 def test_a_nested_output_is_read_unless_it_was_made_from_the_input(root, caplog):
