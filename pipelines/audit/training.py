@@ -112,9 +112,8 @@ def _prepared_split(source: Source, folder: PreparedFolder) -> PreparedSplit:
 
 def input_place(folder: PreparedFolder, origin: Origin) -> str:
     """Where a prepared document was in the input."""
-    inputs = next(source.inputs for source in folder.manifest.sources if source.name == origin.source)
     after = f" after byte {origin.from_byte}" if origin.from_byte else ""
-    return f"{inputs[origin.file].url}, row {origin.line}{after}"
+    return f"{folder.input(origin.source, origin.file).url}, row {origin.line}{after}"
 
 
 def shard_documents(folder: PreparedFolder, shard: Shard) -> Iterator[tuple[str, Origin]]:

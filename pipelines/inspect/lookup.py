@@ -76,7 +76,7 @@ class Tokens(Struct, frozen=True, kw_only=True):
 
 
 def _input_of(view: SplitView, entry: IndexEntry) -> InputRecord:
-    return next(source for source in view.manifest.sources if source.name == entry.source).inputs[entry.file]
+    return view.folder.input(entry.source, entry.file)
 
 
 def row_of(view: SplitView, entry: IndexEntry) -> InputRow:
