@@ -1,5 +1,7 @@
 """The `tokenloom` command: its subcommands, and how their errors end it."""
 
+import errno
+import io
 import os
 import signal
 import sys
@@ -32,13 +34,15 @@ def run(arguments: list[str] | None = None) -> int:
         with reporting():
             return tokenloom.main(arguments, "tokenloom", standalone_mode=False) or 0
     except click.ClickException as error:
-        error.show()
+        error.show(shown := io.StringIO())  # it quotes what was typed
+        print(printable(shown.getvalue()), end="", file=sys.stderr)
         return error.exit_code
     except TokenloomError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except OSError as error:
-        print(f"Error: {printable(str(error))}. Mend that, then run the same command again.", file=sys.stderr)
+        remedy = "Raise the limit with `ulimit -n`" if error.errno == errno.EMFILE else "Mend that"
+        print(f"Error: {printable(str(error))}. {remedy}, then run the same command again.", file=sys.stderr)
         return 1
     except (click.Abort, KeyboardInterrupt):
         print("Interrupted. Run the same command again to go on.", file=sys.stderr)

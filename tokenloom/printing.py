@@ -7,7 +7,7 @@ import click
 
 from corpusio.folders.counts import SplitCounts
 from corpusio.folders.manifest import Counts, RejectedRow, Rows, SourceRecord, to_json
-from tokenloom.terminal import printable
+from tokenloom.terminal import printable, printable_json
 
 UNITS = Counts.__struct_fields__
 _REJECTED_SHOWN = 10
@@ -18,16 +18,18 @@ def say(text: str = "", err: bool = False) -> None:
 
 
 def print_json(result: object) -> None:
-    click.echo(to_json(result), nl=False)
+    click.echo(printable_json(to_json(result)), nl=False)
+
+
+def _cell(value: object) -> str:
+    return printable(str(value)).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], err: bool = False) -> None:
     """Never wrapped or cut to fit the terminal, since a number with digits missing is worse than a long line."""
     from rich.cells import cell_len
 
-    cells = [
-        [f"{value:,}" if isinstance(value, int) else printable(str(value)) for value in row] for row in (header, *rows)
-    ]
+    cells = [[f"{value:,}" if isinstance(value, int) else _cell(value) for value in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
@@ -67,7 +69,7 @@ def describe_epochs(source: SourceRecord) -> str:
     """Of training, over the whole source. ~ marks an estimate."""
     train = source.splits["train"]
     if train.epochs_estimated is None and train.asked and source.pieces_read < source.pieces:
-        return f"~{train.epochs * source.bytes_read / sum(file.size for file in source.inputs):.4g}"
+        return f"~{train.epochs * source.bytes_read / (sum(file.size for file in source.inputs) or 1):.4g}"
     return f"{'~' * bool(train.epochs_estimated)}{train.epochs:g}"
 
 

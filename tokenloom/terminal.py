@@ -1,19 +1,25 @@
 """Notices and progress, on stderr."""
 
 import logging
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _PLAIN_EVERY = 30  # seconds between lines of progress, where stderr is not a terminal
+# C0 but for tab and newline, DEL, C1, and those that reorder text: embeddings, overrides and isolates.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
     """Text from data, with its control characters spelled out so that a terminal cannot act on them."""
-    if text.isprintable():
-        return text
-    return "".join(c if (c >= " " and not "\x7f" <= c <= "\x9f") or c in "\n\t" else repr(c)[1:-1] for c in text)
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def printable_json(data: bytes) -> bytes:
+    """The same value. Those control characters that JSON lets stand raw are escaped too."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
 
 
 class _Notices(logging.Handler):
@@ -32,7 +38,7 @@ def _bar(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     from rich import progress
     from rich.console import Console
 
-    columns = [progress.TextColumn(label, markup=False), progress.BarColumn()]
+    columns = [progress.TextColumn(printable(label), markup=False), progress.BarColumn()]
     known = [progress.TaskProgressColumn(), progress.TransferSpeedColumn(), progress.TimeRemainingColumn()]
     with progress.Progress(
         *columns,
@@ -50,6 +56,7 @@ def _bar(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
 def _lines(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
     from rich.filesize import decimal
 
+    label = printable(label)
     start = said = time.monotonic()
     done = 0
 

@@ -146,5 +146,6 @@ def render(page: Page) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"short": charts.short, "size": size, "printable": printable, "grouped": "{:,}".format}
-    return environment.get_template("report.html").render(page=page, plot=charts).encode(errors="backslashreplace")
+    environment.filters |= {"short": charts.short, "size": size, "grouped": "{:,}".format}
+    html = environment.get_template("report.html").render(page=page, plot=charts)
+    return printable(html).encode(errors="backslashreplace")
