@@ -150,3 +150,21 @@ def test_a_folder_that_cannot_be_written(tmp_path, cli, command):
     (tmp_path / "file").touch()
     result = cli(command, data, "--output", tmp_path / "file/out")
     assert result.code == 1 and result.err.count("\n") == 1 and "Choose another --output" in result.err
+
+
+@pytest.mark.parametrize(
+    ("limits", "workers", "code", "message"),
+    [
+        ((64, 64), 16, 0, "so 5 workers run and not 16. Raise that with `ulimit -n 1024`."),
+        ((20, 20), 2, 1, "only 20 files, too few for several workers"),
+        pytest.param((20, 20), 1, 0, "", marks=pytest.mark.slow),
+        pytest.param((20, 200), 8, 0, "", marks=pytest.mark.slow),
+    ],
+)
+def test_few_open_files_and_no_litter(tmp_path, limits, workers, code, message):
+    data = write_jsonl(tmp_path / "in/a.jsonl", ["a"])
+    options = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "cwd": tmp_path}
+    options["preexec_fn"] = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    result = run_command("count", data, "--workers", workers, **options)
+    assert (result.code, len(result.err.splitlines())) == (code, bool(message)) and message in result.err
+    assert os.listdir(tmp_path) == ["in"]

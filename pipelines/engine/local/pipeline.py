@@ -1,5 +1,6 @@
 """One stage on Beam's FnApiRunner. Beam's DirectRunner would download Prism, which also ignores worker counts."""
 
+import os
 from typing import Any
 
 import apache_beam as beam
@@ -18,6 +19,7 @@ class LocalPipeline:
         self._options = PipelineOptions([], experiments=["beam_fn_api"], save_main_session=False)
         self._workers = workers
         pipeline = beam.Pipeline(FnApiRunner(), self._options)
+        os.rmdir(pipeline.local_tempdir)  # for other languages' transforms. Beam removes it only in Pipeline.run
         build(pipeline, [Ticket(key, workers=workers)])
         environment = SubprocessSDKEnvironment.from_command_string("") if workers > 1 else EmbeddedPythonEnvironment()
         self._graph: Any = pipeline.to_runner_api(default_environment=environment)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -28,12 +29,32 @@ _KEEP_MEMORY = {
     "MALLOC_ARENA_MAX": "1",
     "ARROW_DEFAULT_MEMORY_POOL": "system",
 }
+# The supervisor holds about 20 files open, and 4 for each worker. gRPC is slow to close those of the stage before.
+_OWN_FILES, _FILES_PER_WORKER = 32, 6
+
+
+def open_files_for(workers: int) -> int:
+    return _OWN_FILES + _FILES_PER_WORKER * workers
+
+
+def _allowed(workers: int) -> int:
+    """gRPC aborts or hangs when it can open no more files. Only the soft limit can be lifted."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if limit == resource.RLIM_INFINITY or open_files_for(workers) <= limit:
+        return workers
+    cause = f"A process may open only {limit} files"
+    remedy = f"Raise that with `ulimit -n {max(1024, open_files_for(workers))}`"
+    if (room := (limit - _OWN_FILES) // _FILES_PER_WORKER) < 2:
+        raise TokenloomError(f"{cause}, too few for several workers. {remedy}, or use --workers 1.")
+    logging.getLogger("tokenloom").warning(f"{cause}, so {room} workers run and not {workers}. {remedy}.")
+    return room
 
 
 class Pool:
     """Starts at once and returns, so that Beam is imported while the driver plans."""
 
     def __init__(self, workers: int) -> None:
+        workers = _allowed(workers)
         self._supervisor, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         root = str(Path(__file__).parents[3])

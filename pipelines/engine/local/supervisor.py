@@ -5,8 +5,11 @@ or gRPC channel exists, and keeps them, with their warm tokenizers, for all of a
 Beam or gRPC is here, and so stays out of the user's own process.
 """
 
+import ctypes
 import logging
+import mmap
 import os
+import resource
 import signal
 import threading
 import traceback
@@ -15,10 +18,12 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing import Pipe, get_context
 from multiprocessing.connection import Connection, wait
+from multiprocessing.sharedctypes import synchronized
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from corpusio.errors import TokenloomError
 from pipelines.engine import beam_import
+from pipelines.engine.local.pool import open_files_for
 from pipelines.engine.stage import Send, Stage
 
 if TYPE_CHECKING:
@@ -135,14 +140,25 @@ def _death(pid: int) -> TokenloomError:
     )
 
 
+def _allow_open_files(workers: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 1024 + open_files_for(workers)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
+        )
+
+
 def main(descriptor: str, count: str) -> NoReturn:
     driver = Connection(int(descriptor))
+    _allow_open_files(int(count))
     logging.root.addHandler(logging.NullHandler())
     beam_import.own_process = True
     beam_import.import_beam_for_local_use()
     _listen_on_loopback_only()
     workers: dict[Connection, int] = {}
-    turns = get_context("fork").Value("q")  # how many of a stage's tasks have been taken
+    # How many of a stage's tasks have been taken. Where there is no /dev/shm, `Value` would leave a folder behind.
+    turns = synchronized(ctypes.c_int64.from_buffer(mmap.mmap(-1, 8)), ctx=get_context("fork"))
     for _ in range(int(count)):
         ours, theirs = Pipe()
         if (pid := os.fork()) == 0:
