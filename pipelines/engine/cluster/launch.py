@@ -91,6 +91,7 @@ class Cluster:
             pipeline = beam.Pipeline(options=PipelineOptions(flags))
         except ValueError as error:
             raise UsageError(f"{self._runner}: {' '.join(str(error).split())}") from None
+        os.rmdir(pipeline.local_tempdir)  # for other languages' transforms, and left behind by a failure
         graph.build(pipeline, [graph.Ticket(each.key, each) for each in posted])
         result = pipeline.run()
         try:
