@@ -17,6 +17,7 @@ PARTIAL_SUFFIX = ".tokenloom-partial"
 _REMEDIES = {
     errno.ENOSPC: "Free some space, then run the same command again.",
     errno.EDQUOT: "Free some space, then run the same command again.",
+    errno.EMFILE: "Raise the limit with `ulimit -n`, then run the same command again.",
     errno.EACCES: "Check its permissions, or choose another place.",
 }
 

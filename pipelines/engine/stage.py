@@ -1,5 +1,6 @@
 """A stage: one function over many small descriptions of work. This is all that a job asks of a runner."""
 
+import errno
 import threading
 import traceback
 import uuid
@@ -90,7 +91,12 @@ def running(stage: Stage, size: int, send: Send) -> Iterator[None]:
         advance(size)
     except Exception as error:
         if isinstance(error, MemoryError):
-            error = TokenloomError(f"{stage.label}: a worker ran out of memory. Use fewer --workers, and run again.")
+            remedy = "Give each more, on a larger machine or with fewer --workers, and run again."
+            error = TokenloomError(f"{stage.label}: a worker ran out of memory. {remedy}")
+        elif isinstance(error, OSError) and error.errno == errno.EMFILE:
+            error = TokenloomError(
+                f"{stage.label}: too many open files. Raise the limit with `ulimit -n`, and run again."
+            )
         elif not isinstance(error, TokenloomError):
             error = TokenloomError(f"{stage.label}: a fault in Tokenloom. Please report it.\n{traceback.format_exc()}")
         send("error", error)
