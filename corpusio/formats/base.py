@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 class DamagedFile(InputError):
     def __init__(self, path: str, problem: str) -> None:
-        super().__init__(f"{path}: {problem}. Restore it, or run prepare again.")
+        super().__init__(f"{path}: {problem}. Restore it, or run prepare again with --overwrite.")
         self.path, self.problem = path, problem
 
 
