@@ -45,8 +45,13 @@ def _conclusions(result: Audit, against: set[str]) -> list[str]:
     lines += [f"Documents of {name} that were not looked for: {n:,}." for name, n in result.omitted_items.items()]
     if not found and any(each.unchecked < each.items for each in result.sets.values()):
         lines.append("No checked item has leaked, and no document is contaminated.")
-    if found & against:
+    removable = {name for name in found if result.sets[name].contaminated_documents}
+    lines += [
+        f"No one document holds enough of an item of {name} to be left out. Do not score the items that leaked."
+        for name in sorted(found - removable)
+    ]
+    if removable & against:
         lines.append("To leave out the documents that hold an evaluation set: tokenloom prepare --decontaminate PATH")
-    if found - against:
+    if removable - against:
         lines.append("To leave out the documents that overlap validation: tokenloom prepare --decontaminate-validation")
     return lines
