@@ -36,9 +36,14 @@ def code_points(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32-le"), "<u4")
 
 
+def classes_of(points: np.ndarray) -> np.ndarray:
+    """`take` is the faster, but first copies the code points at 8 bytes each."""
+    return character_classes().take(points) if len(points) < 1 << 20 else character_classes()[points]
+
+
 def word_starts(points: np.ndarray) -> np.ndarray:
     """The offset of each word among a text's code points."""
-    classes = character_classes().take(points)
+    classes = classes_of(points)
     begins = classes != SPACE
     begins[1:] &= classes[:-1] == SPACE
     if points.itemsize > 1 and classes.max() == UNSPACED:

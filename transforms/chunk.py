@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from corpusio.word_starts import SPACE, character_classes, code_points
+from corpusio.word_starts import SPACE, classes_of, code_points
 from transforms.segment import Segmenter
 
 
@@ -16,10 +16,7 @@ def chunk_text(text: str, unit: str, length: int, segmenter: Segmenter) -> Itera
     """
     if unit == "bytes":
         return _chunk_bytes(text.encode(), length)
-    if unit == "chars":
-        starts = (character_classes().take(code_points(text)) != SPACE).nonzero()[0]
-    else:
-        starts = segmenter.starts(text)
+    starts = (classes_of(code_points(text)) != SPACE).nonzero()[0] if unit == "chars" else segmenter.starts(text)
     cuts = [0, *starts[length::length].tolist(), len(text)]
     chunks = [(text[a:b], min(length, len(starts) - n * length)) for n, (a, b) in enumerate(pairwise(cuts))]
     return _recut(text, chunks, starts, length, segmenter) if unit == "words" and len(chunks) > 1 else iter(chunks)
