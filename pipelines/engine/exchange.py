@@ -50,6 +50,12 @@ def _split(rows: pa.RecordBatch, numbers: np.ndarray) -> Iterator[tuple[int, np.
     )
 
 
+def _serialized(rows: pa.RecordBatch) -> Iterator[bytes]:
+    """That makes two copies, so a huge document's rows go a part at a time."""
+    step = max(1, len(rows) * _MOST_WAITING // max(rows.nbytes, 1))
+    return (rows.slice(start, step).serialize().to_pybytes() for start in range(0, len(rows), step))
+
+
 @dataclass(frozen=True)
 class Exchange:
     """`send.work(job, task)` gives its result, and the batches that fill it in as they are taken.
@@ -73,11 +79,12 @@ class Exchange:
     def scatter(self, task: Task) -> tuple[Any, Iterator[Block]]:
         result, batches = self.send.work(self.send.job, task)
         return result, (
-            (bucket, own.serialize().to_pybytes())
+            (bucket, block)
             for rows in _joined(batches, _MOST_WAITING)
             for bucket, _, own in _split(
                 rows, np.minimum(self.place(rows) * self.buckets, self.buckets - 1).astype(int)
             )
+            for block in _serialized(own)
         )
 
     def gather(self, bucket: int, blocks: Iterable[bytes]) -> Any:
