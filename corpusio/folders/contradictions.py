@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import astuple
 
@@ -64,6 +65,7 @@ def _in_layout(manifest: Manifest, layout: Layout, settings: PrepareSettings) ->
         "block_size": settings.block_size == layout.block_size != 0,
         "pack": settings.pack == layout.pack != 0,
         "tokenizer": bool(settings.tokenizer) == bool(manifest.tokenizer),
+        "keep_fields": _is_type(manifest.fields or {}),
         "sources": [each.name for each in settings.sources] == [each.name for each in manifest.sources],
     }
     yield from (f"the setting {name} does not fit the rest of it" for name, fits in agrees.items() if not fits)
@@ -71,6 +73,16 @@ def _in_layout(manifest: Manifest, layout: Layout, settings: PrepareSettings) ->
     ids = [*layout.prefix, *layout.suffix, *filter(None, [layout.pad_id])]
     if len(layout.prefix + layout.suffix) != marked or max(ids, default=0) > layout.max_id:
         yield "its layout lacks a marker, or has one beyond the last id"
+
+
+def _is_type(fields: dict[str, Any]) -> bool:
+    from corpusio.field_types import arrow_type
+
+    try:
+        arrow_type(fields)
+    except (LookupError, TypeError):
+        return False
+    return True
 
 
 def _in_shard(manifest: Manifest, layout: Layout, shard: Shard) -> Iterator[str]:

@@ -96,7 +96,7 @@ def _joined(batches: Iterator[Any], size: int) -> Iterator[Any]:
     """Tables that end after every `size` rows, and sooner where they grow large."""
     import pyarrow as pa
 
-    held, room, weight = [], size, 0
+    held, room, weight = list[Any](), size, 0
     for batch in batches:
         weight += batch.get_total_buffer_size()
         while len(batch) >= room:

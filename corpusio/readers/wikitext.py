@@ -120,7 +120,7 @@ def _passages(run: TextRows) -> Iterator[tuple[int, list[str] | BadRow]]:
                 number += lines.count("\n")
         return
     texts = [t if isinstance(t, BadRow) or t.endswith("\n") else t + "\n" if t else _BLANK for t in run.texts]
-    if texts and BadRow not in set(map(type, texts)) and len(joined := _apart("".join(texts))) == 1:  # type: ignore[arg-type]
+    if texts and BadRow not in set(map(type, texts)) and len(joined := _apart("".join(texts))) == 1:
         yield run.raw.lines[0], joined
         return
     for number, text in zip(run.raw.lines, texts, strict=True):

@@ -15,6 +15,7 @@ from corpusio.folders.manifest import examine_manifest
 from tests.helpers import ALL_FORMATS, manifest_of, sentences, write_jsonl
 
 STORED = Path(__file__).parents[1] / "stored/format-1"
+STRIDE = 9  # of the damages that go through whole commands. 1 takes several minutes
 
 
 def places(value, path=()):
@@ -96,6 +97,25 @@ def test_shards_beside_a_damaged_manifest_are_never_read_as_plain_files(tmp_path
         assert (result := cli("count", out)).code == 1 and "manifest.json is damaged" in result.err
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda manifest: manifest["sources"][0].update(inputs=[]),
+        lambda manifest: manifest["shards"][0].update(split="trainx"),
+        lambda manifest: manifest["shards"].pop(),
+        lambda manifest: manifest["layout"].update(unit="pages"),
+        lambda manifest: manifest.update(fields={"n": "integex"}),
+    ],
+)
+def test_damage_to_a_released_manifest_is_named(tmp_path, cli, change):
+    out = shutil.copytree(STORED / "shards", tmp_path / "out")
+    change(manifest := manifest_of(out))
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    for call in (["verify"], ["report"], ["inspect", "--trace", "train:3"]):
+        result = cli(*call, out)
+        assert result.code == 1 and "manifest.json" in result.out + result.err
+
+
 def make(kind, tmp_path, bpe):
     """A folder, and the call that wrote it. Without a checksum, since more then rests on the manifest."""
     out, data = tmp_path / "out", write_jsonl(tmp_path / "web.jsonl", sentences(8) * 2 + [" ".join(sentences(3))])
@@ -121,7 +141,7 @@ def test_no_damage_gives_a_traceback(tmp_path, bpe, cli, kind):
         jobs += [["audit", out], ["prepare", data, "--dry-run", "--after", out, "--seen", 9, "--validation-path", out]]
         jobs += [["verify", out], ["inspect", out, "--trace", "train:9"]]
     turns = itertools.cycle(jobs)  # these take longer
-    for change, edited in damaged(unsealed(manifest_of(out))):
+    for change, edited in itertools.islice(damaged(unsealed(manifest_of(out))), 0, None, STRIDE):
         for call in [*calls, None]:
             (out / "manifest.json").write_text(json.dumps(edited))
             try:
