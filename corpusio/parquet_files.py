@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _ROW_GROUP_BYTES = 16 << 20
+_REMEDY = "Restore the folder, or run prepare again with --overwrite."
 
 
 def write_parquet(
@@ -32,15 +33,19 @@ def write_parquet(
     return sink.written
 
 
-def read_parquet(folder: str, path: str, columns: list[str] | None = None) -> Iterator["pa.RecordBatch"]:
+def read_parquet(
+    folder: str, path: str, columns: list[str] | None = None, rows: int | None = None
+) -> Iterator["pa.RecordBatch"]:
+    """`rows` is how many the manifest counts."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     with storage.open(storage.join(folder, path)) as stream:
         try:
             file = pq.ParquetFile(stream)
+            if rows not in (None, held := file.metadata.num_rows):
+                raise InputError(f"{path}: it has {held:,} rows, and manifest.json counts {rows:,}. {_REMEDY}")
             for group in range(file.num_row_groups):
                 yield from file.read_row_group(group, columns, use_threads=False).to_batches(20_000)
         except (pa.ArrowException, OSError) as error:
-            remedy = "Restore it, or run prepare again with --overwrite."
-            raise InputError(f"{path}: it cannot be read ({error}). {remedy}") from error
+            raise InputError(f"{path}: it cannot be read ({error}). {_REMEDY}") from error

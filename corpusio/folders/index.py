@@ -29,7 +29,7 @@ def write(folder: str, shard: Shard, content: Content, more: In) -> Written:
 
 def read(folder: str, shard: Shard, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     """Of the `columns`, those that it has."""
-    return read_parquet(folder, path(shard), columns)
+    return read_parquet(folder, path(shard), columns, shard.examples)
 
 
 def column(batch: pa.RecordBatch, name: str) -> np.ndarray:

@@ -103,6 +103,7 @@ def test_shards_beside_a_damaged_manifest_are_never_read_as_plain_files(tmp_path
         lambda manifest: manifest["sources"][0].update(inputs=[]),
         lambda manifest: manifest["shards"][0].update(split="trainx"),
         lambda manifest: manifest["shards"].pop(),
+        lambda manifest: manifest["shards"][0].update(examples=3),
         lambda manifest: manifest["layout"].update(unit="pages"),
         lambda manifest: manifest.update(fields={"n": "integex"}),
     ],
