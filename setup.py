@@ -33,10 +33,13 @@ setup(
         "smart-open>=10,<11",
         "tenacity>=9",
         "tokenizers>=0.23,<0.24",  # 1.0 has no trainers; see also gigatoken
+        "tokie==0.1.4",  # as for gigatoken
+        "warcio>=1.8",
         "xxhash>=3.5",
     ],
     extras_require={
         "perplexity": ["torch", "transformers>=5"],
+        "slurm": ["dask>=2026.1", "distributed>=2026.1"],
         "words-segmentation": ["words-segmentation"],
     },
 )

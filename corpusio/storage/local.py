@@ -21,6 +21,7 @@ _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, err
 _REMEDIES = {
     errno.ENOSPC: "Free some space, then run the same command again.",
     errno.EDQUOT: "Free some space, then run the same command again.",
+    errno.EMFILE: "Raise the limit with `ulimit -n`, then run the same command again.",
     errno.EACCES: "Check its permissions, or choose another place.",
 }
 

@@ -52,6 +52,12 @@ def _split(rows: pa.RecordBatch, numbers: np.ndarray) -> Iterator[tuple[int, np.
     )
 
 
+def _serialized(rows: pa.RecordBatch) -> Iterator[pa.Buffer]:
+    """That makes a copy, so a huge document's rows go a part at a time."""
+    step = max(1, len(rows) * _MOST_WAITING // max(rows.nbytes, 1))
+    return (rows.slice(start, step).serialize() for start in range(0, len(rows), step))
+
+
 @dataclass(frozen=True)
 class Exchange:
     """`send.work(job, task)` gives its result, and the batches that fill it in as they are taken.
@@ -80,7 +86,7 @@ class Exchange:
         for rows in _joined(batches, _MOST_WAITING):
             buckets = np.minimum(self.place(rows) * self.buckets, self.buckets - 1).astype(int)
             for address, _, own in _split(rows, buckets // group):
-                yield address, own.serialize()
+                yield from ((address, block) for block in _serialized(own))
 
     def batches(self, blocks: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
         return (pa.ipc.read_record_batch(pa.py_buffer(block), self.schema) for block in blocks)

@@ -24,7 +24,8 @@ from pipelines.execution import Execution
 WORK = ".tokenloom-work"
 HOME = Path(__file__).parents[2]
 _PACKAGES = ("tokenloom", "pipelines", "transforms", "tokenizer", "corpusio")
-_LIBRARIES = ("tokenloom", "apache-beam", "tokenizers", "gigatoken", "icu4py", "isal", "pyarrow", "numpy", "datasets")
+DECIDE_BYTES = ("tokenloom", "tokenizers", "gigatoken", "tokie", "icu4py", "isal", "pyarrow")
+_LIBRARIES = (*DECIDE_BYTES, "apache-beam", "numpy", "datasets")
 
 
 @cache

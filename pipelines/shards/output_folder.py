@@ -23,7 +23,7 @@ from corpusio.folders.manifest import (
     Manifest,
     check_paths,
     find_manifest,
-    to_json,
+    manifest_bytes,
 )
 from corpusio.folders.strays import find_strays
 from corpusio.settings import Reading, stored
@@ -154,7 +154,7 @@ class OutputFolder:
                 self._journal = msgspec.json.decode(storage.read(journal), type=Journal)
             check_paths(journal.url, self._journal.paths)
         try:
-            self._manifest = find_manifest(self.url)
+            self._manifest = find_manifest(self.url, unedited=writes_shards)
         except InputError:
             if writes_shards and self._overwrite:
                 return owners
@@ -260,7 +260,7 @@ class OutputFolder:
         """`then` cleans up. The journal outlasts it, so that a rerun can tell that it may have been cut short."""
         paths = paths_of(manifest)
         storage.sync(self.url, paths)
-        written = storage.write(self.claim, MANIFEST, to_json(manifest))
+        written = storage.write(self.claim, MANIFEST, manifest_bytes(manifest))
         storage.sync(self.url)
         then()
         files = self._files()

@@ -111,6 +111,7 @@ class Cluster:
             pipeline = beam.Pipeline(options=PipelineOptions(flags))
         except ValueError as error:
             raise UsageError(f"{self._runner}: {' '.join(str(error).split())}") from None
+        os.rmdir(pipeline.local_tempdir)  # for other languages' transforms, and left behind by a failure
         (graph.build_chain if self.joins_stages else graph.build_flat)(pipeline, posted)
         result = self._service.run(pipeline)
         try:

@@ -18,12 +18,11 @@ from corpusio import errors, storage
 from corpusio.errors import TokenloomError, UsageError
 from pipelines.engine.ahead import fetched
 from pipelines.engine.cluster.secret import adopt_token
-from pipelines.engine.scratch import code_hash, remove_scratch
+from pipelines.engine.scratch import DECIDE_BYTES, code_hash, remove_scratch
 from pipelines.engine.stage import Done, Stage, collected, decoded
 
 MOST_BUNDLES = 1 << 14
 _MOST_LIGHT_BUNDLES = 1 << 10  # their tasks are short, and their results may each be a histogram
-_DECIDE_BYTES = ("tokenloom", "tokenizers", "gigatoken", "icu4py", "isal", "pyarrow")
 
 
 def refuse_credentials(url: str) -> None:
@@ -111,7 +110,7 @@ def post(stage: Stage, folder: str, secret: str | None = None, paths: dict[str, 
         key=stage.key,
         sha256=hashlib.sha256(data.getvalue()).hexdigest(),
         bundles=min(len(stage.tasks), MOST_BUNDLES, _MOST_LIGHT_BUNDLES if stage.light else MOST_BUNDLES),
-        versions=tuple((name, version(name)) for name in _DECIDE_BYTES),
+        versions=tuple((name, version(name)) for name in DECIDE_BYTES),
         code=code_hash(),
         secret=secret,
         paths=tuple(paths.items()),
