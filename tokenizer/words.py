@@ -70,7 +70,7 @@ class _ReferenceCounter:
         return len(self._counts)
 
     def add_text(self, texts: str) -> None:
-        for text in texts.split(*self._separators) if self._separators else [texts]:
+        for text in texts.split(self._separators[0]) if self._separators else [texts]:
             self._counts.update(text[start:stop] for _, (start, stop) in self._split(text))
 
     def words(self) -> dict[str, int]:

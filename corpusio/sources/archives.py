@@ -49,7 +49,8 @@ def tar_members(entry: Entry, compression: str | None) -> dict[str, Listed]:
         expansion = Expansion(place, stored.tell)
         stream: Any = as_stream(expansion.watched(unpacked(stored, compression, place))) if compression else stored
         for name, offset, size, is_file in tars.members(stream, place, expansion):
-            members.append(Listed(InputFile(entry, "", None, name, size, offset, compression), is_file))
+            file = InputFile(entry, "", member=name, member_size=size, offset=offset, tar_compression=compression)
+            members.append(Listed(file, is_file))
             if len(members) > MOST_MEMBERS:
                 raise InputError(f"{place} has over {MOST_MEMBERS:,} members. Unpack it, and join them as JSONL.")
     return _by_name(place, members)
