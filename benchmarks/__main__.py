@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks import tokenizing
+from benchmarks import tokenizing, training
 from benchmarks.cases import OUT, Case, Side, cases
 from benchmarks.timing import Run, measure
 
@@ -60,7 +60,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         folders = arguments.corpus.resolve(), Path(work)
-        known = cases(*folders) | {name: partial(case, *folders) for name, case in tokenizing.CASES.items()}
+        more = tokenizing.CASES | training.CASES
+        known = cases(*folders) | {name: partial(case, *folders) for name, case in more.items()}
         if unknown := set(arguments.only or ()) - set(known):
             parser.error(f"no case {unknown.pop()}; choose from {', '.join(known)}")
         print("| Work | Tokenloom | Against | Theirs | Result | Target |\n|-|-|-|-|-|-|")
@@ -75,6 +76,9 @@ def main() -> None:
             f"| peak memory of a process, code | {code / 1e6:,.0f} MB | the same job on english "
             f"| {english / 1e6:,.0f} MB | {code / english:.2f}x | at most 1.3x, and under 1 GB: {met} |"
         )
+    if peak := peaks.get("train-all"):
+        met = "met" if peak < 1e9 else "MISSED"
+        print(f"| peak memory of a process, training on code | {peak / 1e6:,.0f} MB | | | | under 1 GB: {met} |")
 
 
 main()

@@ -61,8 +61,8 @@ def _shares(source: Source, files: list[InputFile], target: int) -> list[int]:
 
 def _mention_large(whole: list[InputFile]) -> None:
     if large := [file for file in whole if file.size > LARGE_FILE]:
-        others = f" So will {len(large) - 1} more." if len(large) > 1 else ""
+        others = f" The same holds for {len(large) - 1} more." if len(large) > 1 else ""
         logging.getLogger("tokenloom").warning(
-            f"{large[0].label} ({large[0].size / 1e9:.1f} GB) cannot be split, so one core will read it.{others} "
+            f"{large[0].label} ({large[0].size / 1e9:.1f} GB) can only be read from its start, by one core.{others} "
             "To use every core in later jobs, run `tokenloom export` first and read its shards."
         )

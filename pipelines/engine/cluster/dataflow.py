@@ -1,4 +1,4 @@
-"""Google Cloud Dataflow: what it needs, and defaults that suit Tokenloom's stages. Each stage is a job."""
+"""Google Cloud Dataflow: what it needs, and defaults that suit Tokenloom's stages."""
 
 import logging
 import re
