@@ -85,6 +85,11 @@ def manifest_of(folder):
     return json.loads((folder / "manifest.json").read_text())
 
 
+def unsealed(manifest):
+    """As the first release wrote it, with no checksum of its own."""
+    return {key: value for key, value in manifest.items() if not key.startswith("checksum")}
+
+
 def shard_bytes(folder):
     """Every file of an output folder but the two that describe the run."""
     files = (p for p in folder.rglob("*") if p.is_file() and p.name not in ("manifest.json", "token-counts.json"))

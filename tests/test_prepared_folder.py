@@ -11,7 +11,7 @@ from corpusio import storage
 from corpusio.folders.manifest import JOURNAL, read_manifest
 from corpusio.folders.prepared import PreparedFolder
 from pipelines.shards.output_folder import OutputFolder
-from tests.helpers import ALL_FORMATS, manifest_of, sentences, write_jsonl
+from tests.helpers import ALL_FORMATS, manifest_of, sentences, unsealed, write_jsonl
 from tokenizer.encode import get_encoder
 from tokenizer.load import spec_of_folder
 
@@ -57,7 +57,7 @@ def test_a_text_shard_leads_to_its_folder_and_hashes(prepare, monkeypatch):
 )
 def test_older_and_newer_settings_open_and_damaged_ones_give_one_line(prepare, cli, tmp_path, without, added, code):
     prepare()
-    manifest = {key: value for key, value in manifest_of(tmp_path / "out").items() if "checksum" not in key}
+    manifest = unsealed(manifest_of(tmp_path / "out"))
     manifest["settings"] = {key: value for key, value in manifest["settings"].items() if key != without} | added
     (tmp_path / "out/manifest.json").write_text(json.dumps(manifest))
     for command in ("verify", "inspect", "count"):

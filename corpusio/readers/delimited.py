@@ -8,8 +8,8 @@ from typing import Any
 
 from corpusio.compression import BLOCK
 from corpusio.readers import quoting
-from corpusio.readers.csv_layout import NO_HEADER, Layout, find_layout, is_preamble, matched
 from corpusio.readers.decoding import open_text, split_lines
+from corpusio.readers.dialect import NO_HEADER, Dialect, find_dialect, is_preamble, matched
 from corpusio.readers.fields import Fields, distinct
 from corpusio.readers.opening import Opener, copied
 from corpusio.readers.raw_rows import BadRow, Extra, RawRows, Row, gather, too_large, undecodable
@@ -49,19 +49,19 @@ def read(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator[
                 yield from text
 
         try:
-            layout = find_layout(source, part.file.kind, head.splitlines()[: -1 if len(head) == BLOCK else None])
+            dialect = find_dialect(source, part.file.kind, head.splitlines()[: -1 if len(head) == BLOCK else None])
         except BadRow as bad:
             yield RawRows([bad], [1], 1)
             return
-        yield from gather(_rows(source, layout, _Lines(source, layout, blocks, again), extra))
+        yield from gather(_rows(source, dialect, _Lines(source, dialect, blocks, again), extra))
 
 
 class _Lines:
     """Feeds the csv module with standard quoting, and watches the row that it is building."""
 
-    def __init__(self, source: Source, layout: Layout, blocks: Iterator[bytes], again: Again) -> None:
-        self._source, self._layout, self._blocks, self._again = source, layout, blocks, again
-        self._limit, self._delimiter = source.max_document_size + len(b"\r\n"), layout.delimiter.encode()
+    def __init__(self, source: Source, dialect: Dialect, blocks: Iterator[bytes], again: Again) -> None:
+        self._source, self._dialect, self._blocks, self._again = source, dialect, blocks, again
+        self._limit, self._delimiter = source.max_document_size + len(b"\r\n"), dialect.delimiter.encode()
         self.number, self.ended, self.quoting = 0, False, source.quoting
         self.begin_row()
 
@@ -69,7 +69,7 @@ class _Lines:
         self.first, self.size, self.decodable = self.number + 1, 0, True
 
     def __iter__(self) -> Iterator[str]:
-        limit, columns = self._limit, self._layout.columns
+        limit, columns = self._limit, self._dialect.columns
         respell = quoting.respeller(self.quoting, self._delimiter)
         for run in split_lines(self._blocks, limit):
             data = b"".join(run)
@@ -96,7 +96,7 @@ class _Lines:
     def _decide(self) -> Quoting:
         try:
             with closing(self._survey()) as lines:
-                return quoting.decide(lines, self._delimiter, self._layout.columns, self._limit)
+                return quoting.decide(lines, self._delimiter, self._dialect.columns, self._limit)
         except quoting.Ambiguous as doubt:
             self.first = doubt.line
             raise BadRow(doubt.reason, fatal=True) from None
@@ -108,14 +108,14 @@ class _Lines:
             for run in split_lines(blocks, self._limit):
                 for line in b"".join(run).splitlines():
                     number, size = number + 1, size + len(line)
-                    if number >= self._layout.header_line and not (number == 1 and line.startswith(b"sep=")):
+                    if number >= self._dialect.header_line and not (number == 1 and line.startswith(b"sep=")):
                         yield number, line
                 if self._source.limit is not None and size > _SURVEYED and number > 2 * self._source.limit:
                     return
 
 
-def _rows(source: Source, layout: Layout, lines: _Lines, extra: Extra) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=layout.delimiter, strict=True, skipinitialspace=layout.padded)
+def _rows(source: Source, dialect: Dialect, lines: _Lines, extra: Extra) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=dialect.delimiter, strict=True, skipinitialspace=dialect.padded)
     header: list[str] = []
     names: list[str] = []
     while True:
@@ -124,14 +124,14 @@ def _rows(source: Source, layout: Layout, lines: _Lines, extra: Extra) -> Iterat
         try:
             if (cells := next(reader, None)) is None:
                 break
-            if not names and source.no_header and not is_preamble(cells, layout.delimiter):
+            if not names and source.no_header and not is_preamble(cells, dialect.delimiter):
                 Fields(source).columns(names := [str(number + 1) for number in range(len(cells))])
             if not lines.decodable:
                 record = BadRow(undecodable(source).reason, fatal=not names)
             elif names:
                 record = _record(header, names, cells, lines)
-            elif not is_preamble(cells, layout.delimiter):
-                header, names = cells, _names(source, layout, cells, lines.number, extra)
+            elif not is_preamble(cells, dialect.delimiter):
+                header, names = cells, _names(source, dialect, cells, lines.number, extra)
         except BadRow as bad:
             record = bad
         except csv.Error:
@@ -142,9 +142,9 @@ def _rows(source: Source, layout: Layout, lines: _Lines, extra: Extra) -> Iterat
         yield lines.first, record, lines.size, lines.number
 
 
-def _names(source: Source, layout: Layout, header: list[str], line: int, extra: Extra) -> list[str]:
-    if line < layout.header_line:
-        problem = f"a title or note stands above the header, which is on line {layout.header_line}."
+def _names(source: Source, dialect: Dialect, header: list[str], line: int, extra: Extra) -> list[str]:
+    if line < dialect.header_line:
+        problem = f"a title or note stands above the header, which is on line {dialect.header_line}."
         raise BadRow(f"{problem} If so, remove what is above it. {NO_HEADER}", fatal=True)
     fields = Fields(source)
     names = matched(header, [*fields.paths, *(extra or ())])

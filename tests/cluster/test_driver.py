@@ -92,10 +92,13 @@ def test_a_resume_checks_scratch_on_the_workers_and_mends_it(cli, data, flags, t
     assert cli(*call).code == 1
     spool = next((tmp_path / "out").rglob("*.spool"))
     spool.write_bytes(bytes(spool.stat().st_size))
-    threads, checksum = set(), storage.checksum
-    monkeypatch.setattr(storage, "checksum", lambda file: (threads.add(threading.current_thread()), checksum(file))[1])
+    checked, checksum = [], storage.checksum
+    monkeypatch.setattr(
+        storage, "checksum", lambda file: checked.append((threading.current_thread(), file.url)) or checksum(file)
+    )
     assert cli(*call).code == 0
-    assert threads and threading.main_thread() not in threads
+    assert str(spool) in [url for _, url in checked]
+    assert [url for thread, url in checked if thread is threading.main_thread()] == [f"{tmp_path}/out/manifest.json"]
     assert cli("verify", tmp_path / "out").code == 0
 
 

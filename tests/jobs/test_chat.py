@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 import tokenloom
 from tests.fixtures import EOS
-from tests.helpers import llmc_ids, reference, sentences, shard_bytes, texts_of, write_jsonl
+from tests.helpers import llmc_ids, reference, sentences, shard_bytes, texts_of, unsealed, write_jsonl
 from tests.jobs.support import recipe, write_files
 from tokenizer.train import train
 
@@ -190,7 +190,7 @@ def test_the_first_release_stored_allow_special_for_the_whole_job(tmp_path, bpe,
     file, options = write_jsonl(tmp_path / "in.jsonl", [WEB]), ["--tokenizer", bpe, "--allow-special", "--output"]
     for job, name in (("prepare", "manifest.json"), ("count", "count-settings.json")):
         cli(job, file, *options, tmp_path / job)
-        stored = json.loads(Path(tmp_path, job, name).read_text())
+        stored = unsealed(json.loads(Path(tmp_path, job, name).read_text()))
         for key in ("allow_special", "chat", "chat_field", "chat_template"):
             del stored["settings"]["sources"][0][key]
         Path(tmp_path, job, name).write_text(json.dumps(stored))

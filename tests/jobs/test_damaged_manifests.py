@@ -10,9 +10,8 @@ import pytest
 
 import tokenloom
 from corpusio.errors import InputError
-from corpusio.folders import seal
 from corpusio.folders.manifest import examine_manifest
-from tests.helpers import ALL_FORMATS, manifest_of, sentences, write_jsonl
+from tests.helpers import ALL_FORMATS, manifest_of, sentences, unsealed, write_jsonl
 
 STORED = Path(__file__).parents[1] / "stored/format-1"
 STRIDE = 9  # of the damages that go through whole commands. 1 takes several minutes
@@ -56,10 +55,6 @@ def damaged(manifest):
                 parent.append(parent[key])
             if edited != manifest:
                 yield (*path, key, change), edited
-
-
-def unsealed(manifest):
-    return {key: value for key, value in manifest.items() if not key.startswith(seal.CHECKSUM)}
 
 
 def test_any_damage_to_a_new_manifest_is_seen(tmp_path):

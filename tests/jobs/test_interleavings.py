@@ -11,7 +11,7 @@ import pytest
 
 from corpusio import storage
 from corpusio.errors import InputError, TokenloomError
-from corpusio.folders.manifest import Manifest, Shard, find_manifest
+from corpusio.folders.manifest import Manifest, Rows, Shard, SourceRecord, find_manifest
 from corpusio.storage import Entry
 from corpusio.storage.base import ABSENT, conflict
 from pipelines.engine.records import intact
@@ -91,8 +91,13 @@ def write(job, overwrite):
         folder.claim.job = f"job {job}"
         folder.begin(list(contents))
         files = [storage.write(folder.claim, path, data) for path, data in contents.items()]
-        shard = Shard(split="", name=str(job), number=0, of=1, examples=1, units=1, files=files)
-        folder.finish(Manifest(kind="export", settings={}, libraries={}, sources=[], shards=[shard]))
+        shards = [
+            Shard(split="", name=str(job), number=number, of=3, examples=1, units=1, files=[file])
+            for number, file in enumerate(files)
+        ]
+        nothing = {"language": None, "commit": None, "inputs": [], "rejected": []}
+        source = SourceRecord(name=str(job), rows=Rows(read=3), pieces=1, pieces_read=1, bytes_read=3, **nothing)
+        folder.finish(Manifest(kind="export", settings={}, libraries={}, sources=[source], shards=shards))
 
 
 def check_folder(bucket):

@@ -70,6 +70,13 @@ def start(job, tmp_path):
             process.kill()
 
 
+def after_marker(err):
+    """The lines that follow the one that names the marker."""
+    first, _, rest = err.partition("\n")
+    assert first.startswith("Marker: ")
+    return rest.strip().splitlines()
+
+
 def test_two_workers_write_the_same_bytes_from_a_folder_with_clashing_names(job, expected, tmp_path):
     for decoy in ("tokenizer.py", "transforms/__init__.py", "pipelines.py"):
         (tmp_path / decoy).parent.mkdir(exist_ok=True)
@@ -77,7 +84,7 @@ def test_two_workers_write_the_same_bytes_from_a_folder_with_clashing_names(job,
     call = [sys.executable, "-m", "tokenloom", *job, "--output", "my out", "--workers", 2]
     done = subprocess.run(list(map(str, call)), cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0
-    assert done.stderr.splitlines() == run_command("inspect", tmp_path / "my out", "--json").json["cautions"]
+    assert after_marker(done.stderr) == run_command("inspect", tmp_path / "my out", "--json").json["cautions"]
     assert shard_bytes(tmp_path / "my out") == expected
 
 
@@ -109,7 +116,7 @@ def test_a_signal_leaves_no_process_and_no_manifest_and_the_rerun_succeeds(
 ):
     driver, *rest = family = start(when)
     family[victim].send_signal(how)
-    error = driver.communicate(timeout=120)[1].strip()
+    error = "\n".join(after_marker(driver.communicate(timeout=120)[1]))
     assert driver.returncode == code
     assert message in error and "\n" not in error
     wait_for(lambda: all(map(is_over, rest)))
@@ -122,8 +129,8 @@ def test_a_signal_leaves_no_process_and_no_manifest_and_the_rerun_succeeds(
 def test_an_input_that_changes_during_the_run(start, job, tmp_path, cli):
     driver, *_ = start("*.rows")
     os.utime(job[1])
-    error = driver.communicate(timeout=120)[1]
-    assert driver.returncode == 1 and error.count("\n") == 1 and "web.jsonl changed during the run" in error
+    (error,) = after_marker(driver.communicate(timeout=120)[1])
+    assert driver.returncode == 1 and "web.jsonl changed during the run" in error
     assert not (tmp_path / "out/manifest.json").exists()
     assert cli(*job, "--output", tmp_path / "out", "--workers", 1).code == 0
 
@@ -140,7 +147,8 @@ def test_a_disk_that_takes_no_more(job, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
     result = run_command(*job, "--output", tmp_path / "out", "--workers", 2, preexec_fn=limit)
-    assert result.code == 1 and result.err.count("\n") == 1 and "cannot write it" in result.err
+    (error,) = after_marker(result.err)
+    assert result.code == 1 and "cannot write it" in error
     assert not (tmp_path / "out/manifest.json").exists()
 
 

@@ -6,6 +6,7 @@ import json
 import pytest
 
 import tokenloom
+from tests.helpers import unsealed
 from tests.reading.support import tar_of
 from tests.reading.test_warc import wet
 
@@ -44,7 +45,7 @@ def test_a_recipe_of_published_corpora(tmp_path, cli, bpe):
 def test_what_was_stored_without_these_keys_is_unchanged(tmp_path, cli, job, name):
     (path := tmp_path / "in.txt").write_text("a")
     cli(job, path, "--output", out := tmp_path / "out")
-    stored = json.loads((out / name).read_text())
+    stored = unsealed(json.loads((out / name).read_text()))
     for key in NEWER:
         del stored["settings"]["sources"][0][key]
     (out / name).write_text(json.dumps(stored))

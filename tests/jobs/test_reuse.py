@@ -115,7 +115,7 @@ def test_a_file_rewritten_with_its_old_size_and_time_is_measured_again(tmp_path,
     rewrite("abc")
     assert run("two") == ["a", "b", "c"]
 
-    monkeypatch.setattr("pipelines.inputs._signs_of_change", lambda entry: ())  # a store that shows no sign
+    monkeypatch.setattr("pipelines.inputs._inode_time", lambda entry: None)  # a store that shows no sign
     run("three")
     rewrite("xyy")
     with pytest.raises(tokenloom.TokenloomError, match="is not what was measured"):

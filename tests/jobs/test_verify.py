@@ -13,8 +13,7 @@ import tokenloom
 from corpusio import storage
 from corpusio.folders import seal
 from corpusio.folders.manifest import to_json
-from tests.helpers import ALL_FORMATS, manifest_of, rows_of, sentences, write_jsonl
-from tests.jobs.test_damaged_manifests import unsealed
+from tests.helpers import ALL_FORMATS, manifest_of, rows_of, sentences, unsealed, write_jsonl
 from transforms import examples
 
 LLMC, JSONL = "llmc/web_train_000001.bin", "jsonl/web-train-00000001.jsonl.gz"

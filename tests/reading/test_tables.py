@@ -2,9 +2,7 @@ import datetime as dt
 import gzip
 import io
 import json
-import sys
 from decimal import Decimal
-from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -123,9 +121,7 @@ def test_a_damaged_length_in_an_arrow_stream_gives_a_message(read):
 
 def test_streamed_datasets_are_numbered_across_their_tables(monkeypatch):
     tables = [pa.table({"text": ["a", None]}), pa.table({}), pa.table({"text": ["c"]})]
-    monkeypatch.setitem(
-        sys.modules, "corpusio.sources.hub", SimpleNamespace(stream_rows=lambda source, file: iter(tables))
-    )
+    monkeypatch.setattr("corpusio.sources.hub.stream_rows", lambda source, file: iter(tables))
     result = read_files([InputFile(Entry("shard", 0, "1"), "datasets")])
     assert (result.texts, result.lines) == (["a", "", "c"], [1, 2, 3])
 

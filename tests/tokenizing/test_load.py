@@ -2,7 +2,7 @@ import json
 
 import msgspec
 import pytest
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Tokenizer, models
 
 from corpusio import storage
 from corpusio.errors import InputError, UsageError
@@ -88,11 +88,12 @@ def test_a_damaged_config_is_named(tmp_path):
 def test_the_user_hears_of_the_slow_path_and_of_ignored_settings(tmp_path, caplog):
     tokenizer = Tokenizer.from_buffer(trained(dropout=0.5)["tokenizer.json"])
     tokenizer.enable_truncation(8)
-    unigram = write_folder(tmp_path / "a", trained("unigram"))
+    words = Tokenizer(models.WordLevel({"?": 0, "a": 1}, unk_token="?"))
+    by_word = write_folder(tmp_path / "a", {"tokenizer.json": words.to_str().encode()})
     bpe = write_folder(tmp_path / "b", {"tokenizer.json": tokenizer.to_str().encode()})
     caplog.clear()
-    load_tokenizer(unigram)
+    load_tokenizer(by_word)
     load_tokenizer(bpe)
     slow, ignored = caplog.messages
-    assert "slow path" in slow and "Unigram" in slow
+    assert "slow path" in slow and "WordLevel" in slow
     assert "truncation and dropout" in ignored

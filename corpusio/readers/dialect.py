@@ -18,7 +18,7 @@ _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
 _SEARCHED = 30  # lines
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     delimiter: str
     columns: int
     header_line: int = 0  # 0 if no line has the wanted columns
@@ -39,14 +39,14 @@ def is_preamble(cells: list[str], delimiter: str) -> bool:
     return not "".join(cells).strip() or bool(re.fullmatch("sep=.", delimiter.join(cells)))
 
 
-def find_layout(source: Source, kind: str, lines: list[bytes]) -> Layout:
+def find_dialect(source: Source, kind: str, lines: list[bytes]) -> Dialect:
     """`lines` are whole ones from the start of the file. Raises a fatal BadRow."""
     sample = _Sample(source, lines[:_SEARCHED])
     if source.no_header:
         return sample.without_header(kind)
     fields = Fields(source)
     likeliest = max(_DELIMITERS[kind], key="".join(sample.lines[:1]).count)
-    unknown = Layout(likeliest, len(sample.cells(1, likeliest)))
+    unknown = Dialect(likeliest, len(sample.cells(1, likeliest)))
     if fields.every_string:
         return unknown
     exact, loose = (sample.header(fields, _DELIMITERS[kind], wanted) for wanted in ([], fields.paths))
@@ -88,16 +88,16 @@ class _Sample:
         bare = re.sub(r'"[^"]*"?', '"', "\n".join(self.lines))
         return not re.search(rf'{re.escape(delimiter)}[^ "\n]', bare) and bare.count(f"{delimiter} ") > 1
 
-    def header(self, fields: Fields, delimiters: str, wanted: list[str]) -> Layout | None:
+    def header(self, fields: Fields, delimiters: str, wanted: list[str]) -> Dialect | None:
         """The first line, and the delimiter, that give the columns."""
         for number in range(1, len(self.lines) + 1):
             for delimiter in delimiters:
                 with suppress(BadRow):
                     fields.columns(names := matched(self.cells(number, delimiter), wanted))
-                    return Layout(delimiter, len(names), number)
+                    return Dialect(delimiter, len(names), number)
         return None
 
-    def is_a_row(self, header: Layout, first: Layout, fields: Fields) -> bool:
+    def is_a_row(self, header: Dialect, first: Dialect, fields: Fields) -> bool:
         """Whether what passed for the header is data in which a cell happens to spell a column's name."""
         number, delimiter = header.header_line, header.delimiter
         if number > 1:  # a title is narrower than the table, or is padded with empty cells
@@ -113,7 +113,7 @@ class _Sample:
         ]
         return all(map(str.isdecimal, below))  # --text-field 3 met the label 3
 
-    def without_header(self, kind: str) -> Layout:
+    def without_header(self, kind: str) -> Dialect:
         """The delimiter that cuts most rows alike, into the most columns."""
         if stated := re.fullmatch("sep=([,;|\t])", "".join(self.lines[:1])):
             delimiters = stated[1]
@@ -138,4 +138,4 @@ class _Sample:
             problem = f"the first row has {len(first[0])} cells and most have {columns}."
             raise BadRow(f"{problem} If it is a title or note, remove it. Otherwise mend it.", fatal=True)
         # In a single column, the space may be how each text begins.
-        return Layout(delimiter, columns, padded=columns > 2 and self.is_padded(delimiter))
+        return Dialect(delimiter, columns, padded=columns > 2 and self.is_padded(delimiter))
