@@ -1,5 +1,6 @@
 """The job that the clusters of several hosts must get right: a second phase, with budgets and near-duplicates."""
 
+import re
 import uuid
 
 import yaml
@@ -11,6 +12,12 @@ from tests.jobs.support import dropped
 from tests.jobs.test_cleaning import edited, prose
 
 _SELECTION = {"Measuring", "Comparing with earlier folders", "Finding near-duplicates", "Selecting"}
+
+
+def _files(output):
+    """Less the number of shards that an earlier attempt had written, which describes the run."""
+    files = files_in(output)
+    return files | {"token-counts.json": re.sub(rb'"reused": \d+', b"", files["token-counts.json"])}
 
 
 class Phase:
@@ -33,7 +40,7 @@ class Phase:
             done = run_command("prepare", "--recipe", self.recipe, "--output", output)
             assert done.code == 0, done.err
         assert {"near_duplicate", "seen", "over_budget"} <= dropped(output).keys()
-        self._files, self._folder = files_in(output), folder
+        self._files, self._folder = _files(output), folder
 
     def new_output(self):
         """Beside the first phase, since a manifest also gives the way from one to the other."""
@@ -41,7 +48,7 @@ class Phase:
 
     def check(self, output, watch):
         """It has the local runner's bytes and nothing else, and the nodes did all the work, selection included."""
-        assert files_in(output) == self._files
+        assert _files(output) == self._files
         assert not watch.events("done", driver=True)
         assert {each.host for each in watch.events("done")} == set(NODES)
         assert {each.label for each in watch.events("done")} >= _SELECTION | {"Encoding", "Shuffling", "Writing"}

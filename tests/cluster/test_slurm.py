@@ -162,7 +162,8 @@ def test_the_other_jobs_run_there_too(user, watch, tmp_path):
     train = ["train-tokenizer", data, "--vocab-size", 300, "--output"]
     assert user.run(*train, tmp_path / "there").code == run_command(*train, tmp_path / "here").code == 0
     assert (tmp_path / "there/tokenizer.json").read_bytes() == (tmp_path / "here/tokenizer.json").read_bytes()
-    assert {"Checking files", "Auditing", "Sampling"} <= {each.label for each in watch.events("done", driver=False)}
+    labels = {each.label for each in watch.events("done", driver=False)}
+    assert {"Checking files", "Auditing", "Adding up words"} <= labels
 
 
 def test_a_bad_row_is_the_local_runners_one_line(user, tmp_path):

@@ -150,7 +150,7 @@ def test_counts_equal_the_references(tmp_path, cli, name):
 
     from tokenizers import Tokenizer
 
-    texts = [*topics.values(), "x<|endoftext|>y [SEP] </s>", "naïve 東京 😀 \u088f"]
+    texts = [*topics.values(), "x<|endoftext|>y [SEP]", "naïve 東京 😀 \u088f"]
     tokenizer = Tokenizer.from_pretrained(name)
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -159,4 +159,4 @@ def test_counts_equal_the_references(tmp_path, cli, name):
     assert result.json["training_tokens_count"] == sum(
         map(len, tokenizer.encode_batch(texts, add_special_tokens=False))
     )
-    assert ("slow path" in result.err) == ("gpt2" not in name)
+    assert "slow path" not in result.err

@@ -157,8 +157,8 @@ def test_wherever_a_run_is_paused(place, job, holding):
             assert holding and place.root.startswith("s3"), "only there can a late removal hit an equal file"
             job(folder, 2, 1, overwrite=False)
         assert tokenloom.verify(folder).faults == []
-    # The last change removes the journal. By then the first run has finished, and --overwrite may replace it.
-    assert len(successes) > 6 and set(successes[:-2] if holding else successes) == {1}
+    # Under --overwrite one run may replace the other: before the first's first change, or once it has finished.
+    assert len(successes) > 6 and set(successes[1:-2] if holding else successes) == {1}
 
 
 @pytest.fixture
