@@ -3,12 +3,16 @@
 import functools
 import json
 import logging
-from collections.abc import Callable, Iterator
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from corpusio.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenizers import AddedToken, Tokenizer
 
 Config = dict[str, Any]
 Sibling = Callable[[str], bytes | None]
@@ -16,6 +20,7 @@ Configs = Callable[[str], Config]  # by a file's name; empty where there is none
 
 _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")  # in the order in which `transformers` adds them
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_BRACKETED = re.compile(r"(?!<0x..>)[<\[].*\w.*[>\]]")
 
 
 class _Added(msgspec.Struct):
@@ -69,8 +74,31 @@ def _wanted(configs: Configs, present: dict[str, Config]) -> tuple[list[tuple[in
     numbered = [(int(index), _described(token, spelling(token) in roles)) for index, token in listed.items()]
     return (
         [(n, token) for n, token in numbered if not token.items() <= present.get(token["content"], {}).items()],
-        [token for token in named if token["content"] not in present],
+        [token for token in named if not present.get(token["content"], {}).get("special")],
     )
+
+
+def lacking_special(tokenizer: "Tokenizer", tokens: Iterable[str | None]) -> list["AddedToken"]:
+    """Of some tokens with a role, those that it has as ordinary ones, which text could give. Each is now special.
+
+    Only a token in brackets is taken for a control token. A marker may also be text, such as a line break.
+    """
+    from tokenizers import AddedToken
+
+    added = {token.content: token.__getstate__() for token in tokenizer.get_added_tokens_decoder().values()}
+    return [
+        AddedToken(**_described(added.get(token, token), special=True))
+        for token in dict.fromkeys(tokens)
+        if token and _BRACKETED.fullmatch(token) and tokenizer.token_to_id(token) is not None
+        if not added.get(token, {}).get("special")
+    ]
+
+
+def with_tokens(data: bytes, tokens: list["AddedToken"]) -> bytes:
+    from tokenizers import Tokenizer
+
+    (tokenizer := Tokenizer.from_buffer(data)).add_tokens(tokens)
+    return tokenizer.to_str().encode()
 
 
 def with_added_tokens(name: str, data: bytes, configs: Configs) -> bytes:
@@ -93,6 +121,7 @@ def with_added_tokens(name: str, data: bytes, configs: Configs) -> bytes:
         return data
     numbered.sort(key=lambda pair: pair[0])
     tokenizer.add_tokens([AddedToken(**token) for _, token in numbered])
+    tokenizer.add_tokens(promoted := lacking_special(tokenizer, (token["content"] for token in named)))
     named = [token for token in named if tokenizer.token_to_id(token["content"]) is None]
     tokenizer.add_tokens([AddedToken(**token) for token in named])
     for stated, token in [*numbered, *((None, token) for token in named)]:
@@ -101,4 +130,4 @@ def with_added_tokens(name: str, data: bytes, configs: Configs) -> bytes:
                 f"{name}: its configs {'name' if stated is None else f'give id {stated} to'} {token['content']!r}, "
                 f"which gets id {index}, as in `transformers`. Check that the model has that id."
             )
-    return tokenizer.to_str().encode() if numbered or named else data
+    return tokenizer.to_str().encode() if numbered or named or promoted else data

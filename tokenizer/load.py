@@ -16,7 +16,7 @@ from corpusio import storage
 from corpusio.errors import InputError, UsageError
 from corpusio.storage import Written
 from tokenizer import hub
-from tokenizer.configs import Sibling, configs_of, with_added_tokens
+from tokenizer.configs import Sibling, configs_of, lacking_special, with_added_tokens, with_tokens
 from tokenizer.conversion import OTHER_FILES, refuse_other_forms
 from tokenizer.encode import encoder_for, get_encoder
 from tokenizer.fast import ENGINES
@@ -66,7 +66,11 @@ def load_tokenizer(
         eos_token = find_marker("eos", configs, reference)
         if eos_token and marks_ends and (doubt := doubt_of(eos_token, configs, reference)):
             log.warning("%s: %s.", name, doubt)
-    return _with_markers(spec, reference, eos_token, find_marker("bos", configs, reference))
+    bos_token = find_marker("bos", configs, reference)
+    if promoted := lacking_special(reference.tokenizer, (eos_token, bos_token)):
+        marked = spec_from_bytes(name, with_tokens(data, promoted), allow_special=allow_special, engine=engine)
+        spec, reference = msgspec.structs.replace(marked, pad_id=spec.pad_id), get_encoder(marked).reference
+    return _with_markers(spec, reference, eos_token, bos_token)
 
 
 def spec_from_bytes(

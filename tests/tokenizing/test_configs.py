@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from tokenizers import AddedToken, ByteLevelBPETokenizer, Tokenizer
+from tokenizers import AddedToken, ByteLevelBPETokenizer, Tokenizer, models
 
 from corpusio.errors import InputError
 from tests.helpers import write_jsonl
@@ -64,6 +64,34 @@ def test_tokens_that_only_the_configs_have_are_written_and_saved(tmp_path, cli, 
 def test_configs_that_agree_with_the_file_leave_its_bytes_alone(tmp_path):
     config = {"eos_token": "<|im_end|>", "pad_token": "!", "added_tokens_decoder": {str(TURN): entry("<|im_end|>")}}
     assert load_tokenizer(folder_with(tmp_path, tokenizer_config=config)).data == BASE
+
+
+def with_ordinary_marker(added):
+    tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in ["<unk>", "</s>", *"a</s>\n"]], 0))
+    tokenizer.add_tokens(["</s>"] * added)
+    return tokenizer.to_str().encode()
+
+
+@pytest.mark.parametrize("added", [False, True])
+@pytest.mark.parametrize(
+    ("configs", "options"),
+    [
+        ({"tokenizer_config.json": b'{"eos_token": "</s>"}'}, {}),
+        ({"special_tokens_map.json": b'{"additional_special_tokens": ["</s>"]}'}, {}),
+        ({"config.json": b'{"bos_token_id": 1}'}, {}),
+        ({}, {"eos_token": "</s>"}),
+    ],
+)
+def test_a_token_with_a_role_is_special_even_if_its_file_has_it_as_ordinary(tmp_path, added, configs, options):
+    folder = write_folder(tmp_path, {"tokenizer.json": with_ordinary_marker(added), **configs})
+    for allow_special, ids in [(False, [2, 3, 4, 5, 6]), (True, [2, 1])]:
+        spec = load_tokenizer(folder, allow_special=allow_special, **options)
+        assert get_encoder(spec).encode(["a</s>"])[0].tolist() == ids
+
+
+def test_a_marker_that_is_ordinary_text_stays_so(tmp_path):
+    folder = write_folder(tmp_path, {"tokenizer.json": (data := with_ordinary_marker(added=False))})
+    assert load_tokenizer(folder, eos_token="\n").data == data
 
 
 @pytest.mark.parametrize("listed", [{"1": 5}, {"1": {}}, ["<a>"], {"one": "<a>"}])
