@@ -35,7 +35,8 @@ class Control:
                 if index in special
                 and (model.get("ignore_merges") or len(_letters(token, model)) == 1 or may_be_merged(token, model))
             }
-        if self._reachable:
+        self.respells = bool(self._reachable)
+        if self.respells:
             self._model = model
             if (unknown := model["vocab"].get(model.get("unk_token"))) in self._reachable:
                 self._stand_in = max_id + 1
@@ -61,7 +62,7 @@ class Control:
         return model | {"vocab": kept}
 
     def respelt(self, ids: np.ndarray) -> np.ndarray:
-        if not self._reachable or not np.count_nonzero(found := self._watched.take(ids)):
+        if not self.respells or not np.count_nonzero(found := self._watched.take(ids)):
             return ids
         parts, start = [], 0
         for at in found.nonzero()[0].tolist():

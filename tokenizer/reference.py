@@ -48,9 +48,14 @@ class Reference:
         vocab = config["model"]["vocab"]
         ids = vocab.values() if isinstance(vocab, dict) else range(len(vocab))
         self.max_id: int = max([*ids, *(token["id"] for token in self.added)], default=-1)
+        self.unknown_id: int | None = (
+            vocab.get(config["model"].get("unk_token")) if isinstance(vocab, dict) else config["model"].get("unk_id")
+        )
         special = set() if allow_special else {token["id"] for token in self.added if token["special"]}
         self.control = Control(config["model"], special, self.max_id)
-        if (model := self.control.hidden_from(config["model"])) is not config["model"]:
+        model = self.control.hidden_from(config["model"])
+        self.departs = model is not config["model"] or self.control.respells  # from the library, for some text
+        if model is not config["model"]:
             # Added tokens keep their ids and spellings when the model is replaced, so these still decode.
             self.tokenizer.model = Tokenizer.from_buffer(msgspec.json.encode({"model": model})).model
 

@@ -90,6 +90,12 @@ class FileCounter:
         cards = sorted({file.card.options for file in listing.files if file.card})
         return fingerprint(source.content_options, neighbours, counting, versions, *filter(None, [settings.by, cards]))
 
+    def count_with(self, tokenizers: list[TokenizerSpec]) -> None:
+        """A saved count in which text could still give a special token's id must not be reused."""
+        for number, source in enumerate(self._settings.sources):
+            if any(get_encoder(spec.for_source(source)).reference.departs for spec in tokenizers):
+                self._fingerprints[number] = fingerprint(self._fingerprints[number], "special tokens spelt out")
+
     def _saved_row(self, source: int, file: InputFile, hashes: list[str]) -> FileCount | None:
         row = self._saved.get((self._fingerprints[source], unpinned(file.label), file.entry.version, file.size))
         # A server that gives no version gives no sign of a change either.

@@ -92,7 +92,7 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
             return stack.enter_context(Runner(execution, rough_size(files), urls_of(files), scratch))
 
         early = None if saved else runner_for([])  # workers start while the tokenizers load
-        tokenizers = load()
+        counter.count_with(tokenizers := load())
         rows = counter.rows(early or runner_for([spec.sha256 for spec in tokenizers]), tokenizers)
         counts = summarise(rows, tokenizers, counter.reused, settings.by)
         if output:

@@ -45,6 +45,8 @@ def _other_chain(old: list[Link], new: list[Link]) -> list[str]:
 
 
 def _differences(old: Any, new: Any, name: str = "") -> list[str]:
+    if name == "tokenizer engine":  # all give the same ids, and a later release may have a faster one
+        return []
     if name.endswith("'s chat"):  # too long to quote
         return [] if old == new else [f"{name} template, or the special tokens that go with it, changed"]
     if isinstance(old, dict) and isinstance(new, dict):

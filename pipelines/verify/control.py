@@ -1,6 +1,5 @@
 """Control tokens, whose ids no text may give unless its source allows special tokens."""
 
-import json
 import re
 
 from tokenizer.encode import get_encoder
@@ -12,12 +11,8 @@ _UNAVOIDABLE = re.compile(r"(?s).|<0x[0-9A-F]{2}>")  # text cannot be spelled wi
 def control_tokens(spec: TokenizerSpec) -> dict[int, str]:
     """By id. The unknown token is not among them, since it stands for text."""
     reference = get_encoder(spec).reference
-    model = json.loads(reference.tokenizer.model.__getstate__())
     return {
         token["id"]: token["content"]
         for token in reference.added
-        if token["special"]
-        and token["content"] != model.get("unk_token")
-        and token["id"] != model.get("unk_id")
-        and not _UNAVOIDABLE.fullmatch(token["content"])
+        if token["special"] and token["id"] != reference.unknown_id and not _UNAVOIDABLE.fullmatch(token["content"])
     }
