@@ -114,7 +114,7 @@ class _Sample:
         return all(map(str.isdecimal, below))  # --text-field 3 met the label 3
 
     def without_header(self, kind: str) -> Dialect:
-        """The delimiter that cuts most rows alike, into the most columns."""
+        """The delimiter that cuts most rows alike."""
         if stated := re.fullmatch("sep=([,;|\t])", "".join(self.lines[:1])):
             delimiters = stated[1]
         else:
@@ -126,7 +126,7 @@ class _Sample:
             scores.append((rows * (columns > 1 or delimiter == delimiters[0]), columns, delimiter))
         cut = [score for score in scores if score[1] > 1 and 2 * score[0] > max(scores)[0]]
         best, *others = sorted(cut or scores[:1], key=lambda score: score[:2], reverse=True)
-        if others and others[0][:2] == best[:2]:
+        if others and others[0][0] == best[0]:
             raise BadRow(
                 f"both {best[2]!r} and {others[0][2]!r} could be the delimiter. Say which in a first line such as "
                 f"sep={best[2]}",

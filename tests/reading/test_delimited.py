@@ -81,7 +81,7 @@ def test_a_cell_that_spells_the_field_makes_no_header_of_its_row(read, field):
     ("name", "content", "texts"),
     [
         ("x.csv", "a, b;1;0,5\nc;2;1,5\n", ["a, b", "c"]),
-        ("x.csv", "a;b,1,x\nc;d,2,y\n", ["a;b", "c;d"]),
+        ("x.csv", "a;b,1,x\nc;d;e,2,y\n", ["a;b", "c;d;e"]),
         ("x.csv", "\ufeffsep=;\r\na,b;1\r\n", ["a,b"]),
         ("x.csv", 'one\n"two, three"\nfour; five\n', ["one", "two, three", "four; five"]),
         ("x.csv", "a,1\na,1\n", ["a", "a"]),
@@ -100,9 +100,10 @@ def test_padding_and_a_title_without_a_header(read):
         read("x.csv", "Report\na,1\nb,2\n", no_header=True, text_field="1", on_bad_row="skip")
 
 
-def test_two_delimiters_that_fit_alike_are_not_guessed_between(read):
+@pytest.mark.parametrize("content", ["1;a, b\n2;c, d\n", "1,int a; int b;\n2,f(); g();\n", "a|b|c,one\nd|e|f,two\n"])
+def test_two_delimiters_that_fit_alike_are_not_guessed_between(read, content):
     with pytest.raises(InputError, match="sep="):
-        read("x.csv", "1;a, b\n2;c, d\n", no_header=True, text_field="2")
+        read("x.csv", content, no_header=True, text_field="2")
 
 
 @pytest.mark.parametrize(
