@@ -34,7 +34,9 @@ class Opener(ExitStack):
             is_archive = file.offset is not None or file.bundle or file.kind in ("warc", "")
             if is_archive:
                 _, blocks = peek(blocks, 1)  # this opens a member's archive, which makes `expansion`
-            yield self.expansion.watched(blocks) if is_archive else blocks
+                # A WARC file's reader charges for its own records and blank lines.
+                blocks = self.expansion.watched(blocks) if file.kind == "warc" else self.expansion.parsed(blocks)
+            yield blocks
 
     @contextmanager
     def seekable(self, file: InputFile) -> Iterator[IO[bytes]]:
@@ -95,7 +97,7 @@ class Within(Opener):
     @contextmanager
     def blocks(self, file: InputFile) -> Iterator[Iterator[bytes]]:
         blocks = unpacked(as_stream(self._content), file.compression, file.label)
-        yield self.expansion.watched(blocks) if file.compression else blocks
+        yield self.expansion.parsed(blocks) if file.compression else blocks
 
 
 @contextmanager

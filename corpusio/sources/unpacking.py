@@ -11,6 +11,7 @@ from corpusio.sources import signatures
 
 FREE_BYTES = 256 << 20
 MOST_EXPANSION = 200  # text packs to a third or so, and a tar of tiny files to a thirtieth
+_LINE_COST = 32  # bytes. With much more, indented JSON that packs well would be refused
 
 
 def unpacked(stream: Any, compression: str | None, label: str) -> Iterator[bytes]:
@@ -100,6 +101,12 @@ class Expansion:
     def watched(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         for block in blocks:
             self.spend(len(block))
+            yield block
+
+    def parsed(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        """For what a reader is given: its time goes by lines more than by bytes."""
+        for block in blocks:
+            self.spend(len(block) + _LINE_COST * max(block.count(b"\n"), block.count(b"\r")))
             yield block
 
 
