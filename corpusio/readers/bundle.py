@@ -12,7 +12,7 @@ from corpusio.errors import InputError, UsageError
 from corpusio.readers import reader_of
 from corpusio.readers.opening import Opener, Within
 from corpusio.readers.raw_rows import BadRow, Extra, RawRows, Row, gather
-from corpusio.sources import filenames, tars
+from corpusio.sources import copies, filenames, tars
 from corpusio.sources.records import InputFile, Slice
 from corpusio.sources.source import Source
 from corpusio.sources.unpacking import as_stream
@@ -41,15 +41,19 @@ def _runs(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator
     with opener.blocks(file) as blocks:
         stream = as_stream(blocks)
         for member in tars.members(stream, file.label, opener.expansion):
-            if not member.is_file or filenames.is_never_data(member.name):
+            if file.kind == "parquet":
+                copies.refuse_log(file.label, member.name)
+            clutter = filenames.is_clutter(base := posixpath.basename(member.name))
+            doubtful = clutter and filenames.is_doubtful_clutter(base)
+            if not member.is_file or filenames.is_hidden_path(member.name) or (clutter and not doubtful):
                 continue
             extension, compression = filenames.extensions(member.name)
             if filenames.is_tar(member.name) or filenames.is_zip(member.name):
                 raise InputError(f"{file.label} holds yet another archive, {member.name}. Unpack it first.")
-            if (source.input_format or filenames.KINDS.get(extension)) != file.kind:
-                problem = f"{member.name} is not {file.kind}, as the first member is. Unpack the archive to choose."
+            if clutter or (source.input_format or filenames.KINDS.get(extension)) != file.kind:
+                problem = "may be paperwork or data" if clutter else f"is not {file.kind}, as the first member is"
                 last += 1
-                yield RawRows([BadRow(problem)], [last], last)
+                yield RawRows([BadRow(f"{member.name} {problem}. Unpack the archive to choose.")], [last], last)
                 continue
             name = member.name if file.member is None else f"{file.member}::{member.name}"
             inner = replace(file, compression=compression, member=name, offset=member.offset, bundle=False)

@@ -75,8 +75,11 @@ def first_member(file: InputFile, opener: Opener, input_format: str | None) -> t
             head, blocks = peek(stack.enter_context(opener.blocks(file)), signatures.HEAD)
         except Unbounded:
             raise
-        except InputError:  # it may be anything, and is passed over with a warning
-            return None
+        except InputError as error:
+            extension, _ = filenames.extensions(file.label)
+            if isinstance(error, signatures.Pointer) and extension in ("", ".tar"):  # unlike model.bin.gz
+                raise
+            return None  # it may be anything, and is passed over with a warning
         if signatures.is_tar(head):
             return next(_data(tars.members(as_stream(blocks), file.label, opener.expansion), input_format), None)
     return None

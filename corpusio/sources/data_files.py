@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from corpusio import storage
 from corpusio.errors import InputError
 from corpusio.readers.opening import Opener
-from corpusio.sources import archives, filenames, signatures
+from corpusio.sources import archives, copies, filenames, signatures
 from corpusio.sources.dataset_folders import summary
 from corpusio.sources.filenames import Glob
 from corpusio.sources.records import InputFile
@@ -24,6 +24,7 @@ class Chooser:
 
     place: str
     input_format: str | None
+    tables: copies.Tables
     members: str | None = None  # what follows `::`
     counted: set[str] = field(default_factory=set)  # folders that hold a saved count
     loose: set[tuple[str, int]] = field(default_factory=set)  # the name and size of each file that a search matched
@@ -105,14 +106,16 @@ class Chooser:
     def _archive(self, entry: Entry, name: str, label: str) -> list[InputFile]:
         is_zip = filenames.is_zip(name)
         members = archives.zip_members(entry) if is_zip else archives.tar_members(entry, filenames.extensions(name)[1])
-        wanted = self.members or ""
+        wanted, place = self.members or "", storage.redact(entry.url)
+        for member in members:
+            self.tables.note(f"{place}/{member}")
         with Opener() as opener:
             files = self._among(entry, members, wanted if is_zip else wanted.removeprefix("./"), label, opener)
         for file in files:
             if members[file.member or ""].encrypted:
                 raise InputError(f"{file.label} is encrypted. Unpack the zip first.")
         if not is_zip and files and all((posixpath.basename(f.member or ""), f.size) in self.loose for f in files):
-            self.pass_over(f"{name} (it lies unpacked here)")
+            self.pass_over(f"{name} (it seems to lie unpacked here)", may_be_data=True)
             return []
         if not self.members:
             self.unpacked += [f"{label}{file.member}" for file in files]
@@ -128,12 +131,15 @@ class Chooser:
         if wanted and not matched:
             place = storage.redact(entry.url)
             raise InputError(f"{place} has no member {wanted!r}. Choose from: {summary(sorted(members))}.")
-        files = []
+        files, caches = [], copies.caches_among(matched)
         for name in matched:
             if any(glob.hides(part) for part in name.split("/") if part != "."):
                 self.pass_over(label + name)
             elif not members[name].is_file:
                 self.pass_over(f"{label}{name} (a link)")
+            elif name in caches:
+                self.pass_over(label + name, may_be_data=True)
             else:
                 files += self._consider(members[name].file, name, label + name, glob, opener)
+        self.tables.check(files, named=False)
         return files

@@ -33,7 +33,7 @@ _LANGUAGE = r"[a-z]{2}(?:[-_][a-z]{2})?"
 _LICENCE = r"(?:mit|apache|bsd|[al]?gpl|mpl|cc|lesser)(?:[-_.]?(?:v?\d++|by|sa|nc|nd|clause))*"
 _PAPERWORK = re.compile(  # such as README_zh.md and LICENSE-MIT, or in capitals README_FIRST.txt
     rf"(?:(?:readme|licen[cs]es?|copying)(?:[-_.](?:{_LANGUAGE}|{_LICENCE}))?"
-    r"|(?-i:README|LICEN[CS]E|COPYING)(?P<subject>[-_.][a-z]+))(?:\.[a-z0-9]+)?|citation\.cff",
+    r"|(?-i:README|LICEN[CS]E|COPYING)(?P<subject>[-_.][a-z]+))(?: \(\d+\))?(?:\.[a-z0-9]+)?|citation\.cff",
     re.IGNORECASE,
 )
 _BOOKKEEPING = re.compile(
@@ -86,8 +86,12 @@ def is_clutter(name: str) -> bool:
     return name in _SIDECARS or bool(_PAPERWORK.fullmatch(without_compression(name)) or _BOOKKEEPING.fullmatch(name))
 
 
+def is_hidden_path(path: str) -> bool:
+    return any(map(is_hidden, path.split("/")))
+
+
 def is_never_data(path: str) -> bool:
-    return is_clutter(posixpath.basename(path)) or any(map(is_hidden, path.split("/")))
+    return is_clutter(posixpath.basename(path)) or is_hidden_path(path)
 
 
 def is_doubtful_clutter(name: str) -> bool:

@@ -104,7 +104,7 @@ class _Lister:
 
     def _find(self, path: str) -> list[InputFile | _Output]:
         location, members = named.groups() if (named := _MEMBERS.fullmatch(path)) else (path, None)
-        chooser = Chooser(storage.redact(location), self.source.input_format, members)
+        chooser = Chooser(storage.redact(location), self.source.input_format, self.tables, members)
         items: list[InputFile | _Output]
         if entry := storage.stat(location):
             items = [*chooser.named(entry)]

@@ -17,6 +17,10 @@ _EXTRACT = "Extract its text first, to plain text or JSONL."
 _CONVERT = "Convert it to Parquet or JSONL."
 
 
+class Pointer(InputError):
+    """A file only stands in for one that was never fetched."""
+
+
 class Signature(NamedTuple):
     what: str
     remedy: str
@@ -75,4 +79,4 @@ def refuse_pointer(label: str, head: bytes) -> None:
     """A repository that was cloned without its large files holds a few lines of text in place of each."""
     for pattern, problem in _POINTERS.items():
         if re.match(pattern, head):
-            raise InputError(f"{label}: this is not the data but {problem} to fetch it.")
+            raise Pointer(f"{label}: this is not the data but {problem} to fetch it.")

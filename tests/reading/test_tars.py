@@ -93,6 +93,14 @@ def test_a_stranger_in_a_bundle_is_a_bad_row(put):
     assert read_path(path, on_bad_row="skip") == ["a", "d"]
 
 
+def test_a_member_of_a_bundle_that_may_be_data_is_not_passed_over_in_silence(put):
+    members = {"art.jsonl": '{"text": "a"}', "README.md": "?", "history.jsonl": '{"text": "b"}'}
+    path = put("x.xz", tar_of(members, "w:xz"))
+    with pytest.raises(InputError, match=r"history\.jsonl may be paperwork or data"):
+        read_path(path)
+    assert read_path(f"{path}::history.jsonl") == ["b"]
+
+
 @pytest.mark.parametrize("name", ["x.tar.xz", "x.xz"])
 def test_a_tar_beside_its_unpacked_files_is_passed_over(put, tmp_path, name):
     put(name, tar_of(TEXTS, "w:xz"))
@@ -126,6 +134,8 @@ BOMBS = {
     "padding": lambda: tar_of({"a.txt": "a"}) + ZEROS,
     "members": lambda: tar_of({f"{n}.txt": "" for n in range(999)}),
     "packed members": lambda: tar_of({f"{n}.txt.gz": gzip.compress(b"a" * 500_000) for n in range(9)}),
+    "lines": lambda: tar_of({"a.jsonl": "\n" * 100_000}),
+    "packed lines": lambda: tar_of({"a.csv.gz": gzip.compress(b"text" + b"\r" * 100_000)}),
     "nested": lambda: tar_of({"a.txt": "a"} | {f"{n}.tgz": tar_of({"a.txt": "a" * 500_000}, "w:gz") for n in range(9)}),
 }
 

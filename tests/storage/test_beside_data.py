@@ -1,10 +1,13 @@
 """What lies beside data in a folder: paperwork, caches, copies and tables' logs."""
 
 import logging
+import zipfile
 
 import pytest
 
+from corpusio import storage
 from corpusio.errors import InputError
+from tests.reading.support import read_path, tar_of
 from tests.storage.test_listing import listed, make
 
 
@@ -22,7 +25,7 @@ def test_only_names_that_are_paperwork_as_a_whole_are_passed_over(root, caplog):
     data = ["Emma.txt", "Licence to Kill.txt", "LICENCE_TO_KILL.txt", "license_plates.csv", "readme-0001.jsonl.gz"]
     data += ["Licensed.txt", "copying.machines.txt", "readmes.parquet", "license_mitchell.txt"]
     make(root, *data, "README", "readme.txt", "README_zh-CN.txt", "LICENSE-APACHE-2.0.txt", "COPYING.LESSER")
-    make(root, "Licence.txt.gz", "LICENSES.txt", "CITATION.cff", "README.en.md")
+    make(root, "Licence.txt.gz", "LICENSES.txt", "CITATION.cff", "README.en.md", "README (1).txt")
     assert listed(root, "") == sorted(data)
     assert not warnings(caplog)
 
@@ -76,3 +79,61 @@ def test_a_file_of_a_delta_table_is_read_with_a_warning_if_it_is_named(root, cap
         listed(root, "t/day=1")
     assert listed(root, "t/day=1/part-0.parquet") == ["t/day=1/part-0.parquet"]
     assert "Delta" in warnings(caplog)[0]
+
+
+def pack(root, name, *members):
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(f"{root}/{name}", "w") as archive:
+            for member in members:
+                archive.writestr(member, "x")
+    else:
+        storage.write(root, name, tar_of(dict.fromkeys(members, "x"), "w:gz"))
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tgz"])
+@pytest.mark.parametrize("folder", ["", "t/"])
+def test_a_delta_table_in_an_archive_is_refused(root, caplog, name, folder):
+    pack(root, name, f"{folder}part-0.parquet", f"{folder}_delta_log/0.json")
+    for path in ["", name, f"{name}::**/*.parquet"]:
+        with pytest.raises(InputError, match="is a Delta table"):
+            listed(root, path)
+    assert len(listed(root, f"{name}::{folder}part-0.parquet")) == 1
+    assert "Delta" in warnings(caplog)[0]
+
+
+def test_a_table_in_a_tar_that_is_read_as_one_file_is_refused(root):
+    pack(root, "a.gz", "t/.hoodie/hoodie.properties", "t/part-0.parquet")
+    with pytest.raises(InputError, match="holds a Hudi table"):
+        read_path(root)
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tgz"])
+def test_the_caches_of_map_in_an_archive(root, caplog, name):
+    pack(root, name, "d/json-train.arrow", "d/cache-0123456789abcdef.arrow")
+    assert listed(root, name) == [f"{name}::d/json-train.arrow"]
+    assert "passed over d/cache-" in warnings(caplog)[0]
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tgz"])
+def test_an_archive_that_is_partly_unpacked_gets_a_warning(root, caplog, name):
+    pack(root, name, "1.txt", "2.txt")
+    make(root, "out/1.txt")
+    assert len(listed(root, "")) == 3
+    assert f"{name}::1.txt may be a copy of {root}/out/1.txt" in warnings(caplog)[0]
+
+
+def test_a_tar_that_is_passed_over_for_names_and_sizes_alone_gets_a_warning(root, caplog):
+    pack(root, "a.tgz", "train/1.txt")
+    make(root, "test/1.txt")
+    assert listed(root, "") == ["test/1.txt"]
+    assert "passed over a.tgz" in warnings(caplog)[0]
+
+
+def test_a_pointer_in_place_of_a_packed_corpus_is_not_passed_over(root):
+    pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
+    make(root, "a.txt")
+    storage.write(root, "model.bin.gz", pointer)
+    assert listed(root, "") == ["a.txt"]
+    storage.write(root, "urlsf_subset00-1_data.xz", pointer)
+    with pytest.raises(InputError, match="Git LFS"):
+        listed(root, "")
