@@ -51,7 +51,9 @@ def _runs(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator
             if filenames.is_tar(member.name) or filenames.is_zip(member.name):
                 raise InputError(f"{file.label} holds yet another archive, {member.name}. Unpack it first.")
             if clutter or (source.input_format or filenames.KINDS.get(extension)) != file.kind:
-                problem = "may be paperwork or data" if clutter else f"is not {file.kind}, as the first member is"
+                problem = (
+                    "may be paperwork or data" if clutter else f"is not named as {file.kind}, as other members are"
+                )
                 last += 1
                 yield RawRows([BadRow(f"{member.name} {problem}. Unpack the archive to choose.")], [last], last)
                 continue

@@ -143,3 +143,8 @@ def test_remedies_that_would_not_help_are_not_given(put, name, content, settings
 def test_skipping_is_offered_for_a_stray_row(put):
     with pytest.raises(InputError, match="--on-bad-row skip"):
         read_path(put("x.jsonl", '{"text":"a"}\n{"text":"b'))
+
+
+def test_rows_in_several_lists_get_no_advice_that_reads_only_one(read):
+    with pytest.raises(InputError, match=r"several lists \(news, books\.all\)\. --records-field reads only one"):
+        read("x.json", '{"news": [{"text": "a"}], "books": {"all": [{"text": "b"}]}}')

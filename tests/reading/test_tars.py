@@ -88,7 +88,7 @@ def test_openwebtext_as_it_is_published(put, tmp_path, settings):
 
 def test_a_stranger_in_a_bundle_is_a_bad_row(put):
     path = put("x.xz", tar_of({"a.txt": "a", "b.png": "?", "c.txt": b"\xff", "d.txt": "d"}, "w:xz"))
-    with pytest.raises(InputError, match=r"b\.png is not text"):
+    with pytest.raises(InputError, match=r"b\.png is not named as text"):
         read_path(path)
     assert read_path(path, on_bad_row="skip") == ["a", "d"]
 
