@@ -11,13 +11,18 @@ from pipelines.engine.stage import Stage
 _idle: list[Any] = []  # pipelines, built and free for another stage
 
 
+def _is_interrupt(error: BaseException | None) -> bool:
+    """Beam wraps whatever is raised in a step."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interrupt(error.__context__))
+
+
 def run(stage: Stage, on_advance: Callable[[int], None]) -> bytes:
     events: dict[str, Any] = {}
 
     def send(event: str, value: Any) -> None:
         if event != "advance":
             events.setdefault(event, value)
-        elif "over" in events:  # Ctrl-C reaches only the caller's thread; this ends the one that works
+        elif "over" in events:  # Ctrl-C reaches only the caller's thread; this ends any other that works
             raise TokenloomError("Interrupted.")
         else:
             on_advance(value)
@@ -34,7 +39,9 @@ def run(stage: Stage, on_advance: Callable[[int], None]) -> bytes:
         LOCAL_STAGES[pipeline.key] = stage, send, count().__next__
         try:
             pipeline.run()
-        except Exception:
+        except Exception as error:
+            if _is_interrupt(error):
+                raise KeyboardInterrupt from None
             if "error" not in events:
                 raise
         finally:
