@@ -20,9 +20,9 @@ _COST_OF_A_CHECK = 64
 class Encoder:
     """Safe under threads. Padding, truncation and dropout are off, and no marker is added."""
 
-    def __init__(self, name: str, data: bytes, *, allow_special: bool, try_fast: bool) -> None:
+    def __init__(self, name: str, data: bytes, *, allow_special: bool, try_fast: bool, lazily: bool = False) -> None:
         self._name = name
-        self.reference = Reference(name, data, allow_special)
+        self.reference = Reference(name, data, allow_special, lazily)
         self.obstacle: str | None = None  # why the fast path, if tried, was not taken
         self._fast: Fast | None = None
         self._lock = threading.Lock()
@@ -34,6 +34,7 @@ class Encoder:
                 self._fast = Fast(self.reference, allow_special)
             except Unsupported as reason:
                 self.obstacle = str(reason)
+        del self.reference.config
         self.engine = self._fast.engine.name if self._fast else "tokenizers"
 
     def encode(self, texts: list[str]) -> list[np.ndarray]:
@@ -103,7 +104,7 @@ _encoders: dict[tuple[str, bool, bool], Encoder] = {}
 _building = threading.Lock()
 
 
-def encoder_for(name: str, data: bytes, sha256: str, allow_special: bool, engine: str) -> Encoder:
+def encoder_for(name: str, data: bytes, sha256: str, allow_special: bool, engine: str, lazily: bool = False) -> Encoder:
     """This process's encoder for these bytes. It is kept, as an engine gains speed from the words it has seen.
 
     Any `engine` but "tokenizers" stands for the fastest.
@@ -112,7 +113,7 @@ def encoder_for(name: str, data: bytes, sha256: str, allow_special: bool, engine
     key = (sha256, allow_special, try_fast)
     with _building:
         if key not in _encoders:
-            _encoders[key] = Encoder(name, data, allow_special=allow_special, try_fast=try_fast)
+            _encoders[key] = Encoder(name, data, allow_special=allow_special, try_fast=try_fast, lazily=lazily)
             if _encoders[key].obstacle:
                 _encoders.setdefault((sha256, allow_special, False), _encoders[key])
         return _encoders[key]

@@ -35,7 +35,7 @@ def _resident_bytes() -> int:
 
 class Fast:
     def __init__(self, reference: Reference, allow_special: bool) -> None:
-        config = reference.config()
+        config = reference.config
         kind = next((kind for kind in ENGINES if kind.runs(config["model"])), None)
         if kind is None:
             raise Unsupported(f"its model is {reference.model_type}")

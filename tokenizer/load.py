@@ -67,7 +67,7 @@ def load_tokenizer(
         if eos_token and marks_ends and (doubt := doubt_of(eos_token, configs, reference)):
             log.warning("%s: %s.", name, doubt)
     bos_token = find_marker("bos", configs, reference)
-    if promoted := lacking_special(reference.tokenizer, (eos_token, bos_token)):
+    if promoted := lacking_special(reference.vocabulary, (eos_token, bos_token)):
         marked = spec_from_bytes(name, with_tokens(data, promoted), allow_special=allow_special, engine=engine)
         spec, reference = msgspec.structs.replace(marked, pad_id=spec.pad_id), get_encoder(marked).reference
     return _with_markers(spec, reference, eos_token, bos_token)
@@ -86,7 +86,7 @@ def spec_from_bytes(
     if engine not in ("auto", "tokenizers", *(fast.name for fast in ENGINES)):
         raise UsageError(f"--engine {engine}: no such engine. Choose auto or tokenizers.")
     sha256 = hashlib.sha256(data).hexdigest()
-    encoder = encoder_for(name, data, sha256, allow_special, engine)
+    encoder = encoder_for(name, data, sha256, allow_special, engine, lazily=True)
     if encoder.reference.max_id < 0:
         raise InputError(f"{name}: its vocabulary is empty. Give a tokenizer that has been trained.")
     spec = TokenizerSpec(
@@ -175,7 +175,7 @@ def _fetch(name: str) -> tuple[bytes, Sibling]:
 
 
 def _id_of(token: str | None, spec: TokenizerSpec, reference: Reference) -> int | None:
-    index = None if token is None else reference.tokenizer.token_to_id(token)
+    index = None if token is None else reference.vocabulary.token_to_id(token)
     if token is not None and index is None:
         special = [added["content"] for added in reference.added if added["special"]]
         nearest = ", ".join(difflib.get_close_matches(token, special, n=5, cutoff=0))

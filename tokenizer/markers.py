@@ -19,11 +19,11 @@ def _stated(role: str, configs: Configs, reference: Reference) -> dict[str, list
     stated: dict[str, list[str | None]] = {}
     for file in ("tokenizer_config.json", "special_tokens_map.json"):
         token = spelling(configs(file).get(f"{role}_token", False))
-        if token is None or (isinstance(token, str) and reference.tokenizer.token_to_id(token) is not None):
+        if token is None or (isinstance(token, str) and reference.vocabulary.token_to_id(token) is not None):
             stated[file] = [token]
     ids = configs("config.json").get(f"{role}_token_id")
     ids = [each for each in (ids if isinstance(ids, list) else [ids]) if isinstance(each, int)]
-    if tokens := [reference.tokenizer.id_to_token(each) for each in ids if 0 <= each <= reference.max_id]:
+    if tokens := [reference.vocabulary.id_to_token(each) for each in ids if 0 <= each <= reference.max_id]:
         stated["config.json"] = tokens
     return stated
 

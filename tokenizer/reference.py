@@ -4,45 +4,67 @@ It departs from the library in one way: see control.py.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
+from msgspec import Raw
 
 from corpusio.errors import InputError
 from tokenizer.control import Control
 from tokenizer.seams import Seams
 from tokenizer.shape import Config, parse
 
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
 _BATCH = 1 << 18  # characters in the library's hands at once
+_LONG_MERGES = 1 << 20  # bytes of JSON, from which they take most of the time that loading does
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in Rust is no Exception
+        raise InputError(
+            f"{name}: not a tokenizer.json that can be read ({str(error)[:200]}). "
+            "Give a Hub name, a tokenizer.json saved by `tokenizers` or `transformers`, or a folder holding one."
+        ) from None
+
+
+def _without_long_merges(data: bytes) -> bytes:
+    with suppress(msgspec.DecodeError, KeyError):  # the library says better what is wrong
+        parts = msgspec.json.decode(data, type=dict[str, Raw])
+        model = msgspec.json.decode(parts["model"], type=dict[str, Raw])
+        if len(model["merges"]) >= _LONG_MERGES:
+            return msgspec.json.encode({**parts, "model": {**model, "merges": []}})
+    return data
 
 
 class Reference:
-    def __init__(self, name: str, data: bytes, allow_special: bool) -> None:
+    """`lazily` is for a driver, which seldom encodes: a large BPE's merges are then loaded when they are first used."""
+
+    def __init__(self, name: str, data: bytes, allow_special: bool, lazily: bool = False) -> None:
         from tokenizers import Tokenizer
 
-        try:
-            self.tokenizer = Tokenizer.from_buffer(data)
-            self.model_type = type(self.tokenizer.model).__name__
+        with _reading(name):
+            loaded = _without_long_merges(data) if lazily else data
+            self.vocabulary = Tokenizer.from_buffer(loaded)  # only to look up tokens and ids
+            self.model_type = type(self.vocabulary.model).__name__
             config = parse(data, self.model_type)
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # a panic in Rust is no Exception
-            raise InputError(
-                f"{name}: not a tokenizer.json that can be read ({str(error)[:200]}). "
-                "Give a Hub name, a tokenizer.json saved by `tokenizers` or `transformers`, or a folder holding one."
-            ) from None
-        self._name, self._data = name, data
+        self._name, self._data, self._allow_special, self._is_whole = name, data, allow_special, loaded is data
         self.ignored = [setting for setting in ("padding", "truncation") if config.get(setting)]
         if self.model_type == "BPE" and config["model"].get("dropout"):
             self.ignored.append("dropout")
-            self.tokenizer.model.dropout = None
-        self.tokenizer.no_padding()
-        self.tokenizer.no_truncation()
-        self.tokenizer.encode_special_tokens = not allow_special
         self.seams = Seams(config)
         # The library renumbers added tokens as it loads them, so the file's ids may not be the real ones.
         self.added: list[Config] = [
-            {"id": index, **token.__getstate__()} for index, token in self.tokenizer.get_added_tokens_decoder().items()
+            {"id": index, **token.__getstate__()} for index, token in self.vocabulary.get_added_tokens_decoder().items()
         ]
         self.special: tuple[str, ...] = tuple(token["content"] for token in self.added if token["special"])
         vocab = config["model"]["vocab"]
@@ -55,20 +77,31 @@ class Reference:
         self.control = Control(config["model"], special, self.max_id)
         model = self.control.hidden_from(config["model"])
         self.departs = model is not config["model"] or self.control.respells  # from the library, for some text
-        if model is not config["model"]:
-            # Added tokens keep their ids and spellings when the model is replaced, so these still decode.
-            self.tokenizer.model = Tokenizer.from_buffer(msgspec.json.encode({"model": model})).model
+        self._hidden = None if model is config["model"] else msgspec.json.encode({"model": model})
+        self.config = config | {"model": model}  # as it is run. It is large, so whoever keeps this object deletes it
 
-    def config(self) -> Config:
-        """The tokenizer.json as it is run. It is large, and so is not kept."""
-        config = parse(self._data, self.model_type)
-        return config | {"model": self.control.hidden_from(config["model"])}
+    @cached_property
+    def tokenizer(self) -> "Tokenizer":
+        from tokenizers import Tokenizer
+
+        with _reading(self._name):
+            tokenizer = self.vocabulary if self._is_whole else Tokenizer.from_buffer(self._data)
+        if "dropout" in self.ignored:
+            tokenizer.model.dropout = None
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = not self._allow_special
+        if self._hidden:  # added tokens keep their ids and spellings when the model is replaced, so these still decode
+            tokenizer.model = Tokenizer.from_buffer(self._hidden).model
+        self.vocabulary = tokenizer
+        return tokenizer
 
     def encode(self, texts: list[str]) -> list[np.ndarray]:
         parts: list[list[np.ndarray]] = [[] for _ in texts]
         for owners, pieces in self._batches(texts):
+            tokenizer = self.tokenizer
             try:
-                encodings = self.tokenizer.encode_batch_fast(pieces, add_special_tokens=False)
+                encodings = tokenizer.encode_batch_fast(pieces, add_special_tokens=False)
             except Exception as error:
                 for piece in pieces:
                     piece.encode()  # the library's own complaint about a lone surrogate does not name it

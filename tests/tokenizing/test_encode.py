@@ -274,3 +274,22 @@ def test_a_large_vocabulary_is_loaded_when_first_used(monkeypatch):
     for _ in range(2):
         with pytest.raises(TokenloomError, match=r"gigatoken cannot load it.*--engine tokenizers"):
             failing.encode(["a"])
+
+
+@pytest.mark.parametrize("try_fast", [True, False])
+@pytest.mark.parametrize("shape", ["gpt2", "llama2"])
+def test_a_driver_loads_long_merges_only_when_it_encodes(monkeypatch, shape, try_fast):
+    monkeypatch.setattr("tokenizer.reference._LONG_MERGES", 10)
+    encoder = Encoder("test", data := probe(shape), allow_special=False, try_fast=try_fast, lazily=True)
+    assert json.loads(encoder.reference.vocabulary.to_str())["model"]["merges"] == []
+    assert encoder.reference.vocabulary.get_vocab() == reference_of(data).get_vocab()
+    assert_same(encoder, reference_of(data), PROSE)
+
+
+def test_merges_that_are_loaded_late_and_are_broken_get_the_same_error(monkeypatch):
+    monkeypatch.setattr("tokenizer.reference._LONG_MERGES", 10)
+    config = json.loads(probe())
+    config["model"]["merges"].append(["no such", "token"])
+    encoder = Encoder("test", json.dumps(config).encode(), allow_special=False, try_fast=False, lazily=True)
+    with pytest.raises(InputError, match=r"test: not a tokenizer\.json that can be read"):
+        encoder.encode(["a"])

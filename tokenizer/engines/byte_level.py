@@ -171,7 +171,7 @@ class ByteLevel(Engine):
         foreign = [] if in_gap else self._foreign.take(ids, mode="clip").nonzero()[0].tolist()
         parts, start = [], 0
         for at in foreign:
-            token = self._reference.tokenizer.id_to_token(int(ids[at]))
+            token = self._reference.vocabulary.id_to_token(int(ids[at]))
             parts += [self.backend.decode(ids[start:at]), _spelling(token or "")]
             start = at + 1
         parts.append(self.backend.decode(ids[start:]))
