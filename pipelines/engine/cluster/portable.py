@@ -7,7 +7,7 @@ import time
 import uuid
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import grpc
@@ -95,14 +95,17 @@ def _names_image(values: Namespace) -> bool:
 
 
 def _answers(endpoint: str, seconds: float, alive: Callable[[], bool] = lambda: True) -> bool:
+    """Any reply will do. gRPC's own wait for a channel has a thread, which may print a traceback when that closes."""
     deadline = time.monotonic() + seconds
     with grpc.insecure_channel(endpoint, [("grpc.max_reconnect_backoff_ms", 500)]) as channel:
-        ready = grpc.channel_ready_future(channel)
+        ask = channel.unary_unary("/tokenloom/ping")
         while alive() and time.monotonic() < deadline:
-            with suppress(grpc.FutureTimeoutError):
-                ready.result(timeout=0.5)
-                return True
-        ready.cancel()
+            try:
+                ask(b"", timeout=2, wait_for_ready=True)
+            except grpc.RpcError as error:
+                if error.code() in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE):
+                    continue
+            return True
     return False
 
 
