@@ -176,9 +176,14 @@ def stat(url: str) -> Entry | None:
 
 def walk(folder: str) -> Iterator[Entry]:
     place = parse(pin(folder))
-    page: str | None = f"{_api(place, 'tree')}/{quote(place.path, safe='')}".rstrip("/") + "?recursive=true"
+    tree = f"{_api(place, 'tree')}/{quote(place.path, safe='')}".rstrip("/")
+    items, page = _ask(place, f"{tree}?recursive=true")
+    yield from _entries(place, items)
     while page:
-        items, page = _ask(place, page)
+        # A mirror may pass on the link of the host behind it, which must not get the mirror's token.
+        items, page = _ask(place, page if _is_hub(page) else f"{tree}?{urlsplit(page).query}")
+        if items is None:
+            raise StorageError(f"{place.url}: the Hub's listing broke off. Check HF_ENDPOINT, then run again.")
         yield from _entries(place, items)
 
 

@@ -296,3 +296,19 @@ def test_a_small_budget_says_what_it_will_download_before_it_does(hub, cli, bpe,
 
     assert "10,000,000 tokens will download up to 41.0 GB" in (err := said("*.gz", "10M")) and "fewer of its" in err
     assert "will download" not in said("*.gz", "10B") + said("0000*", "10M")
+
+
+def test_a_listing_whose_next_page_is_missing_is_not_taken_for_whole(hub):
+    hub.commit("me/data", {f"{n}.jsonl": ROW for n in range(5)})
+    hub.page_size = 2
+    hub.fail(404, pattern="cursor")
+    with pytest.raises(StorageError, match="listing broke off"):
+        list_source(Source(path=("hf://datasets/me/data",)))
+
+
+def test_a_mirror_whose_pages_link_to_another_host_is_asked_for_them_itself(hub, web, monkeypatch):
+    hub.commit("me/data", {f"{n}.jsonl": ROW for n in range(5)})
+    hub.page_size, hub.url = 2, web.url  # which its links are made from
+    monkeypatch.setenv("HF_TOKEN", "mine")
+    assert len(list(storage.walk("hf://datasets/me/data"))) == 5
+    assert not web.requests
