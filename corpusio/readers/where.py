@@ -19,6 +19,7 @@ Term = Callable[[Lookup], Any]
 
 _EXAMPLE = "Write a condition such as \"score >= 3 and lang in ('en', 'de')\"."
 _ALLOWED = "Use fields, literals, comparisons, in, is None, and, or, not, len() and words()."
+_SPELL_BREAK = "Spell it \\n: in Python, use a raw string, and in a recipe, no double quotes around the condition."
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep", "Flatten it."
 _LISTS = ast.Tuple, ast.List, ast.Set
 _OPERATORS: dict[type, Callable[[Any, Any], bool]] = {
@@ -188,10 +189,17 @@ class _Parser:
             return f"{self._path(node.value, depth + 1)}.{self._typed(node).rpartition('.')[2].strip()}"
         raise self._refusal(node, f"{_short(self._typed(node))} is not a field", "Write one as score or meta.score.")
 
+    def _has_line_break(self, node: ast.expr) -> bool:
+        """The parser was given a space in its place."""
+        given = self._expression.lstrip().encode(errors="replace")[node.col_offset : node.end_col_offset]
+        return b"\n" in given or b"\r" in given
+
     def _literal(self, node: ast.expr) -> Any:
         match node:
             case ast.Constant(None):
                 raise self._refusal(node, "a comparison with None is always false", "Write `is None` or `is not None`.")
+            case ast.Constant(str()) if self._has_line_break(node):
+                raise self._refusal(node, "a line break stands inside quotes", _SPELL_BREAK)
             case ast.Constant(value) if type(value) in KINDS:
                 return value
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, ast.Constant(int() | float() as number)):

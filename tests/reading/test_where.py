@@ -73,6 +73,8 @@ def test_conditions(tmp_path, kind, where, kept):
         ("ok is True", "only None"),
         ("lang in (en, de)", "text in quotes"),
         ("a > 1 # why\nand b > 2", "Remove the comment"),
+        ("\n é > 1 and\n '\n' in text", "character 14: a line break stands inside quotes"),
+        ("lang in ('en', 'a\rb')", "a line break stands inside quotes"),
         ("not " * 40 + "ok", "32 levels"),
         ("-" * 9000 + "1 > a", "32 levels"),
         ("a" + ".a" * 4000, "32 levels"),
