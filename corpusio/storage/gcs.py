@@ -1,4 +1,9 @@
-"""Google Cloud Storage. A file's version is its generation."""
+"""Google Cloud Storage. A file's version is its generation.
+
+It uses Google's client and not obstore, for the reasons in s3.py and two more. obstore 0.12 speaks the XML API, which
+the emulator behind STORAGE_EMULATOR_HOST lacks. And a write asks the metadata server for a token even under
+`skip_signature`.
+"""
 
 import functools
 import os

@@ -1,4 +1,8 @@
-"""The Hugging Face Hub, read only: hf://datasets/OWNER/NAME[@REVISION]/PATH, without `datasets/` for a model."""
+"""The Hugging Face Hub, read only: hf://datasets/OWNER/NAME[@REVISION]/PATH, without `datasets/` for a model.
+
+It does not use `HfApi`. In huggingface_hub 2.8, `list_repo_tree` and `get_paths_info` have no timeout, so a silent
+server would hang a job. The second neither retries nor waits for the rate limit, so the code for both would stay.
+"""
 
 import io
 import logging

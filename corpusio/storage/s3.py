@@ -1,4 +1,9 @@
-"""Amazon S3, and whatever speaks its protocol at AWS_ENDPOINT_URL. A file's version is its ETag."""
+"""Amazon S3, and whatever speaks its protocol at AWS_ENDPOINT_URL. A file's version is its ETag.
+
+It uses boto3 and not obstore. Version 0.12 of that hangs in a forked child once the parent has used it, and local
+workers are forked. It can put no condition on a streamed write or a deletion, and its reader mixes two versions of
+an object that changes. One key with `//` in it fails a whole listing.
+"""
 
 import functools
 import os
