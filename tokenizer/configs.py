@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from corpusio.errors import InputError
+from tokenizer.shape import Config
 
 if TYPE_CHECKING:
     from tokenizers import AddedToken, Tokenizer
 
-Config = dict[str, Any]
 Sibling = Callable[[str], bytes | None]
 Configs = Callable[[str], Config]  # by a file's name; empty where there is none
 

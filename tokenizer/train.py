@@ -8,7 +8,6 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Literal
 
 from corpusio.errors import InputError, TokenloomError, UsageError
-from tokenizer.hub import push_to_hub
 from tokenizer.load import config_file
 from tokenizer.merges import Words, learn
 from tokenizer.roles import assign_roles
@@ -16,8 +15,6 @@ from tokenizer.words import WordCounter, parts_of
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
-
-__all__ = ["SPECIAL_TOKENS", "VOCAB_SIZE", "push_to_hub", "resolve", "shortened", "train", "train_on_counts"]
 
 log = logging.getLogger("tokenloom")
 

@@ -11,8 +11,8 @@ from huggingface_hub import constants
 
 from corpusio.errors import InputError, StorageError, UsageError
 from tests.tokenizing.helpers import trained
+from tokenizer.hub import push_to_hub
 from tokenizer.load import load_tokenizer
-from tokenizer.train import push_to_hub
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -6,14 +6,14 @@ normalized and marked, and a spare piece for each unknown character of ASCII. Wo
 
 import re
 from fractions import Fraction
-from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Raw
 
-from tokenizer.engines.base import Engine, as_file, require
+from tokenizer.engines.base import require
 from tokenizer.engines.normalize import WHITESPACE, normalizer
+from tokenizer.engines.on_tokie import OnTokie
 from tokenizer.reference import Reference
 from tokenizer.screen import Screen
 from tokenizer.seams import is_local
@@ -47,9 +47,7 @@ def _unknown_score(scores: list[Raw]) -> Raw | None:
     return next((text for text, read in zip(spellings, _as_read(spellings), strict=True) if read == wanted), None)
 
 
-class Unigram(Engine):
-    name = "tokie"
-
+class Unigram(OnTokie):
     @staticmethod
     def runs(model: Config) -> bool:
         return bool(model["type"] == "Unigram")
@@ -87,12 +85,6 @@ class Unigram(Engine):
         vocab = [("" if piece in withheld or MARK in piece[1:] else piece, own) for piece, own in model["vocab"]]
         vocab += [*((spare, score) for spare in spares), ("", 0)]
         self._data = msgspec.json.encode({"model": {"type": "Unigram", "unk_id": len(vocab) - 1, "vocab": vocab}})
-
-    def load(self) -> Any:
-        import tokie
-
-        with as_file(self._data) as path:
-            return tokie.Tokenizer.from_json(path)
 
     def _marked(self, text: str) -> str:
         if self._by_words:

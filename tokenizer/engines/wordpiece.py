@@ -1,15 +1,15 @@
 """WordPiece with BERT's normalizer and pre-tokenizer, on tokie."""
 
 from functools import cache
-from typing import Any
 from unicodedata import ucd_3_2_0
 
 import msgspec
 import numpy as np
 
 from tokenizer.engines import tables
-from tokenizer.engines.base import Engine, as_file, require, require_distinct_ids
+from tokenizer.engines.base import require, require_distinct_ids
 from tokenizer.engines.normalize import normalizer
+from tokenizer.engines.on_tokie import OnTokie
 from tokenizer.reference import Reference
 from tokenizer.screen import Screen, code_points
 from tokenizer.shape import Config, names, steps
@@ -25,9 +25,7 @@ def _risky() -> np.ndarray:
     return risky
 
 
-class WordPiece(Engine):
-    name = "tokie"
-
+class WordPiece(OnTokie):
     @staticmethod
     def runs(model: Config) -> bool:
         return bool(model["type"] == "WordPiece")
@@ -62,12 +60,6 @@ class WordPiece(Engine):
         tokens += sorted((firsts | others) - vocab.keys())
         model = model | {"vocab": {token: index for index, token in enumerate(tokens)}, "unk_token": unknown}
         self._data = msgspec.json.encode({"model": model, "normalizer": bert, "pre_tokenizer": splitters[0]})
-
-    def load(self) -> Any:
-        import tokie
-
-        with as_file(self._data) as path:
-            return tokie.Tokenizer.from_json(path)
 
     def encode(self, text: str) -> np.ndarray:
         ids = np.array(self.backend.encode(text, add_special_tokens=False).ids, dtype=np.uint32)
