@@ -1,7 +1,6 @@
 """The manifest: a finished folder's account of itself. It is written last and removed first."""
 
 import logging
-from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -130,10 +129,7 @@ class Shard(Struct, kw_only=True, omit_defaults=True):
     packed_before: Whole = 0  # packed rows before it in the stream
     padding_tokens: Whole = 0
     cut_documents: Whole = 0  # of those that begin in it
-    windows: tuple[Whole, Whole] = (
-        0,
-        0,
-    )  # the packed rows at which the packing windows that it draws on start and stop
+    windows: tuple[Whole, Whole] = (0, 0)  # the packed rows at which its packing windows start and stop
 
     @property
     def size(self) -> int:
@@ -279,17 +275,20 @@ class Examined(NamedTuple):
     contradictions: list[str]
 
 
-def _parse(url: str, data: bytes) -> Manifest:
-    manifest = from_json(url, data, Manifest, _REMEDY)
-    check_paths(url, [file.path for file in manifest.all_files()])
-    return manifest
+# A folder is opened for each of its files that is named. Only the findings are kept, as callers change a Manifest.
+_last_examined: dict[bytes, tuple[bool | None, list[str]]] = {}
 
 
-@lru_cache(2)  # a folder is opened for each of its files that is named
-def _examine(url: str, data: bytes) -> tuple[bool | None, list[str]]:
+def _examine(url: str, data: bytes) -> Examined:
     from corpusio.folders.contradictions import contradictions
 
-    return seal.is_edited(data), contradictions(url, _parse(url, data))
+    manifest = from_json(url, data, Manifest, _REMEDY)
+    if (findings := _last_examined.get(data)) is None:
+        check_paths(url, [file.path for file in manifest.all_files()])
+        findings = seal.is_edited(data), contradictions(url, manifest)
+        _last_examined.clear()
+        _last_examined[data] = findings
+    return Examined(manifest, *findings)
 
 
 def examine_manifest(folder: str) -> Examined | None:
@@ -300,7 +299,7 @@ def examine_manifest(folder: str) -> Examined | None:
     data = storage.read(entry)
     if sum(mark in data for mark in _MARKS) < 2:
         return None
-    return Examined(_parse(url, data), *_examine(url, data))
+    return _examine(url, data)
 
 
 def find_manifest(folder: str, *, unedited: bool = False) -> Manifest | None:
