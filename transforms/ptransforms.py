@@ -15,12 +15,13 @@ from apache_beam.options.pipeline_options import DirectOptions
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import Counts
 from corpusio.readers import read_piece
+from corpusio.redaction import redact
 from corpusio.sources.hub import unseeded
 from corpusio.sources.listing import list_source
 from corpusio.sources.pieces import plan_pieces
 from corpusio.sources.records import Piece
 from corpusio.sources.source import Source
-from corpusio.storage import redact
+from corpusio.storage import has_secret
 from tokenizer.encode import get_encoder
 from tokenizer.load import load_tokenizer
 from tokenizer.spec import TokenizerSpec
@@ -82,7 +83,7 @@ class ReadSources(beam.PTransform):
         pieces = []
         for source in self._sources:
             files = unseeded(list_source(source)).files
-            secret = next(filter(secret_urls.has_secret, (file.entry.url for file in files)), None)
+            secret = next(filter(has_secret, (file.entry.url for file in files)), None)
             if secret and type(begin.pipeline.runner).__name__ == "DataflowRunner":  # before it starts any machine
                 raise secret_urls.out_of_reach(secret)
             template = source.chat_template and redact(source.chat_template)

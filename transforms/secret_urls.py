@@ -16,10 +16,6 @@ _VARIABLE = "TOKENLOOM_URL_"
 _kept: dict[str, str] = {}
 
 
-def has_secret(url: str) -> bool:
-    return storage.is_web(url) and storage.redact(url) != url
-
-
 def out_of_reach(url: str) -> UsageError:
     return UsageError(
         f"{storage.redact(url)}: its password or query may be a credential, so it is kept out of the job, and workers "
@@ -36,7 +32,7 @@ def _renamed(piece: Piece, urls: dict[str, str]) -> Piece:
 def withheld(pieces: list[Piece], for_children: bool) -> list[Piece]:
     """`for_children` also leaves the URLs in the environment, for workers that this process starts."""
     stand_ins = {}
-    for url in filter(has_secret, {part.file.entry.url for piece in pieces for part in piece.slices}):
+    for url in filter(storage.has_secret, {part.file.entry.url for piece in pieces for part in piece.slices}):
         name = _VARIABLE + uuid.uuid4().hex
         (os.environ if for_children else _kept)[name] = url
         stand_ins[url] = f"{storage.redact(url)}#{name}"
@@ -45,7 +41,7 @@ def withheld(pieces: list[Piece], for_children: bool) -> list[Piece]:
 
 def restored(piece: Piece) -> Piece:
     urls = {}
-    for url in filter(has_secret, {part.file.entry.url for part in piece.slices}):
+    for url in filter(storage.has_secret, {part.file.entry.url for part in piece.slices}):
         name = url.rpartition("#")[2]
         if (found := _kept.get(name) or os.environ.get(name)) is None:
             raise out_of_reach(url)

@@ -46,7 +46,7 @@ class PreparedFolder:
     @classmethod
     def find(cls, url: str) -> "PreparedFolder | None":
         """None for anything else, and for what is on the web or the Hub."""
-        manifest = None if storage.is_web(url) or storage.scheme(url) == "hf" else find_manifest(url)
+        manifest = None if storage.is_read_only(url) else find_manifest(url)
         return cls(url, manifest) if manifest and manifest.kind == "prepare" else None
 
     @classmethod

@@ -35,14 +35,9 @@ class Items:
     inputs: list[InputRecord]
 
 
-def list_items_files(source: Source) -> list[InputFile]:
-    """The set's files, without reading them."""
-    return list_source(source).files
-
-
 def read_items(source: Source) -> Items:
     """Each string of each row, and each paragraph of plain text; or one item a row if the source says where it is."""
-    files = list_items_files(source)
+    files = list_source(source).files
     items = Items(source.name, [], [], [file.record for file in files])
     size = 0
     with closing(_items(source, files)) as found:

@@ -43,6 +43,11 @@ def list_source(source: Source, *, exclude: tuple[str, ...] = (), default_split:
     return _Lister(source, exclude, default_split).run(paths)
 
 
+def locations_of(source: Source) -> tuple[str, ...]:
+    """Its paths or, for a dataset, where that would be as a folder."""
+    return (storage.absolute(source.dataset),) if source.dataset else source.path
+
+
 def _cannot_apply(option: str, paths: tuple[str, ...], use: str) -> UsageError:
     return UsageError(f"{storage.redact(paths[0])}: --{option} applies only to {use}. Leave it out.")
 

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from corpusio.folders.counts import MAX_REJECTED_LISTED
 from corpusio.folders.manifest import InputRecord
-from corpusio.storage import Entry, redact
+from corpusio.redaction import redact
+from corpusio.storage import Entry
 
 
 class Card(Struct, frozen=True):

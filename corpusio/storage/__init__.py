@@ -36,6 +36,15 @@ def is_web(url: str) -> bool:
     return scheme(url) in ("http", "https")
 
 
+def is_read_only(url: str) -> bool:
+    return is_web(url) or scheme(url) == "hf"
+
+
+def has_secret(url: str) -> bool:
+    """Whether it has a password, or a query, which may be a signature."""
+    return is_web(url) and redact(url) != url
+
+
 def _store(url: str) -> Store:
     if scheme(url) not in _STORES:
         raise UsageError(f"{redact(url)}: unknown kind of URL. Use a path, gs://, s3://, https:// or hf://.")

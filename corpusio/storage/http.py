@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from corpusio.errors import StorageError
-from corpusio.storage import redact, remote
+from corpusio.redaction import redact
+from corpusio.storage import remote
 from corpusio.storage.base import Entry
 from corpusio.storage.remote import Body, Transient
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple, NoReturn, TypeVar, cast
 
 from corpusio.errors import InputError, StorageError, TokenloomError, UsageError
-from corpusio.storage import redact
+from corpusio.redaction import redact
 from corpusio.storage.base import Entry
 
 T = TypeVar("T")

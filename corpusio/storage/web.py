@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl
 import xxhash
 
 from corpusio.errors import StorageError, UsageError
-from corpusio.redaction import has_raw_password
-from corpusio.storage import http, redact, remote
+from corpusio.redaction import has_raw_password, redact
+from corpusio.storage import http, remote
 from corpusio.storage.base import Entry
 
 _WHOLE = {"Accept-Encoding": "identity"}

@@ -7,6 +7,7 @@ from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import to_json
 from corpusio.folders.prepared import PreparedFolder
+from corpusio.sources.listing import locations_of
 from corpusio.sources.source import Source
 from pipelines.results import Audit
 
@@ -15,12 +16,12 @@ _AUDIT = re.compile(rb'\{\s*"sets":\s*\{')
 
 def check_output(url: str, sources: list[Source]) -> None:
     place = f"--output {storage.redact(url)}"
-    if storage.is_web(url) or storage.scheme(url) == "hf":
+    if storage.is_read_only(url):
         raise UsageError(f"{place} cannot be written to. Name a local file, or one in a bucket.")
     if os.path.isdir(url):
         raise UsageError(f"{place} is a folder. Name a file, such as audit.json.")
     for source in sources:
-        for data in [storage.absolute(source.dataset)] if source.dataset else source.path:
+        for data in locations_of(source):
             if storage.is_within(url, data) and not _is_beside_manifest(url, data):
                 raise UsageError(f"{place} would change the data in {data}. Name a file outside it.")
     if (entry := storage.stat(url)) and entry.size:

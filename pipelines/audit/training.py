@@ -8,11 +8,11 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from corpusio import storage
 from corpusio.errors import InputError, UsageError
 from corpusio.folders.chain import Phase, follow
 from corpusio.folders.manifest import Shard
 from corpusio.folders.prepared import PreparedFolder
+from corpusio.sources.listing import locations_of
 from corpusio.sources.records import MAX_BATCH_ROWS, Piece
 from corpusio.sources.source import Source
 from pipelines.engine.stage import Task, advance
@@ -78,7 +78,7 @@ def list_training(sources: tuple[Source, ...]) -> Training:
     """A prepared folder is read through its index, since it may hold only ids, or documents cut into chunks."""
     training = Training()
     for source in sources:
-        places = [storage.absolute(source.dataset)] if source.dataset else source.path
+        places = locations_of(source)
         folders = {place: PreparedFolder.find(place) for place in places}
         training.prepared += [_prepared_split(source, folder) for folder in folders.values() if folder]
         if others := tuple(place for place, folder in folders.items() if not folder):

@@ -8,8 +8,9 @@ import msgspec
 
 from corpusio.errors import InputError, UsageError
 from corpusio.readers.fields import merged
+from corpusio.redaction import redact
 from corpusio.settings import ExportSettings
-from corpusio.storage import is_within, redact
+from corpusio.storage import is_within
 from pipelines.export.job import check_sharding
 from pipelines.export.unordered import UnorderedExport, place, total
 from transforms.ptransforms import Document, ReadSources

@@ -4,11 +4,11 @@ from collections.abc import Generator
 
 from msgspec.structs import replace
 
-from corpusio import storage
 from corpusio.errors import InputError, UsageError
 from corpusio.folders.manifest import Shard
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.settings import MixSource
+from corpusio.sources.listing import locations_of
 from pipelines.inputs import Input, SliceRead, read
 from tokenizer.load import decoder_of
 
@@ -30,7 +30,7 @@ def texts_of(source: MixSource, reads: list[list[SliceRead]]) -> dict[str, Texts
 
 
 def _prepared(source: MixSource) -> PreparedFolder | None:
-    places = [storage.absolute(source.dataset)] if source.dataset else source.path
+    places = locations_of(source)
     return PreparedFolder.find(places[0]) if len(places) == 1 and source.split in (None, "validation") else None
 
 

@@ -4,7 +4,8 @@ from typing import Self
 
 from corpusio.folders.manifest import InputRecord
 from corpusio.settings import PrepareSettings
-from corpusio.sources.evaluation import list_items_files, read_items
+from corpusio.sources.evaluation import read_items
+from corpusio.sources.listing import list_source
 from transforms.rules.base import Ledgers, Match
 from transforms.rules.contamination import Contamination
 
@@ -19,7 +20,7 @@ class Decontaminate(Contamination, frozen=True):
         return cls() if settings.decontaminate else None
 
     def consults(self, settings: PrepareSettings) -> list[InputRecord]:
-        files = (file for source in settings.decontaminate for file in list_items_files(source))
+        files = (file for source in settings.decontaminate for file in list_source(source).files)
         return [file.record for file in files]
 
     def load(self, ledgers: Ledgers) -> Self:

@@ -26,7 +26,7 @@ _MOST_LIGHT_BUNDLES = 1 << 10  # their tasks are short, and their results may ea
 
 
 def refuse_credentials(url: str) -> None:
-    if storage.is_web(url) and storage.redact(url) != url:
+    if storage.has_secret(url):
         raise UsageError(
             f"{storage.redact(url)}: its password or query may be a credential, and a cluster's jobs are stored where "
             "others can read them. Copy the file to a bucket, or use the local runner."
