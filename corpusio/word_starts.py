@@ -4,6 +4,8 @@ from functools import cache
 
 import numpy as np
 
+from corpusio.unicode import points_in, points_of
+
 OTHER, SPACE, LETTER, UNSPACED = range(4)
 
 # The letters and marks of scripts written without spaces. Spelled out, so that counts do not move with Unicode.
@@ -11,7 +13,7 @@ _UNSPACED = {
     "Thai": "0E01-0E3A 0E40-0E4E",
     "Lao": "0E81-0ECE 0EDC-0EDF",
     "Myanmar": "1000-103F 1050-108F 109A-109D A9E0-A9EF A9FA-A9FE AA60-AA7F",
-    "Khmer": "1780-17D3 17D7-17D7 17DC-17DD",
+    "Khmer": "1780-17D3 17D7 17DC-17DD",
     "Han": "2E80-2FDF 3005-3007 3021-3029 3038-303B 3400-4DBF 4E00-9FFF F900-FAFF 20000-3FFFF",
     "kana": "3031-3035 3041-309F 30A1-30FA 30FC-30FF 31F0-31FF FF66-FF9F 1AFF0-1B16F",
 }
@@ -24,9 +26,7 @@ def character_classes() -> np.ndarray:
     characters = np.arange(0x20000, dtype=np.uint32).view("U1")  # higher planes hold only Han and tags
     classes[:0x20000][np.strings.isalnum(characters)] = LETTER
     classes[:0x20000][np.strings.isspace(characters)] = SPACE
-    for span in " ".join(_UNSPACED.values()).split():
-        first, last = span.split("-")
-        classes[int(first, 16) : int(last, 16) + 1] = UNSPACED
+    classes[points_in(" ".join(_UNSPACED.values()))] = UNSPACED
     return classes
 
 
@@ -54,7 +54,7 @@ def word_starts(points: np.ndarray) -> np.ndarray:
 def count_words(text: str) -> int:
     if text.isascii():
         return len(text.split())
-    return len(word_starts(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")))
+    return len(word_starts(points_of(text)))
 
 
 def _mark_unspaced_words(points: np.ndarray, classes: np.ndarray, begins: np.ndarray) -> None:

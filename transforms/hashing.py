@@ -14,12 +14,19 @@ def salt(*parts: object) -> int:
     return xxhash.xxh3_64_intdigest(msgspec.json.encode(parts))
 
 
+def scramble(values: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser, which maps 64-bit values one to one. Zero stays zero."""
+    bits = values ^ (values >> np.uint64(30))
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
 def mixed(numbers: np.ndarray, salted: int) -> np.ndarray:
     """A pseudo-random 64-bit key for each number, by SplitMix64. Different numbers never tie."""
-    keys = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salted)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
-    return keys ^ (keys >> np.uint64(31))
+    return scramble(numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salted))
 
 
 def buckets(keys: np.ndarray, count: int) -> np.ndarray:

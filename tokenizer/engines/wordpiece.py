@@ -6,12 +6,13 @@ from unicodedata import ucd_3_2_0
 import msgspec
 import numpy as np
 
+from corpusio.unicode import points_in
 from tokenizer.engines import tables
 from tokenizer.engines.base import require, require_distinct_ids
 from tokenizer.engines.normalize import normalizer
 from tokenizer.engines.on_tokie import OnTokie
 from tokenizer.reference import Reference
-from tokenizer.screen import Screen, code_points
+from tokenizer.screen import Screen
 from tokenizer.shape import Config, names, steps
 
 
@@ -20,8 +21,8 @@ def _risky() -> np.ndarray:
     """tokie drops unassigned characters, and knows many that the reference does not. Every Python has Unicode 3.2."""
     risky = np.ones(0x110000, dtype=bool)
     risky[:0x10000] = [ucd_3_2_0.category(chr(code)) == "Cn" for code in range(0x10000)]
-    risky[code_points(tables.BERT_ALIKE)] = False
-    risky[code_points(tables.BERT_UNLIKE)] = True
+    risky[points_in(tables.BERT_ALIKE)] = False
+    risky[points_in(tables.BERT_UNLIKE)] = True
     return risky
 
 

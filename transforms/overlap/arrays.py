@@ -3,16 +3,6 @@
 import numpy as np
 
 
-def mix(values: np.ndarray) -> np.ndarray:
-    """Scramble 64-bit values one to one, by SplitMix64's finaliser. Zero stays zero."""
-    mixed = values ^ (values >> np.uint64(30))
-    mixed *= np.uint64(0xBF58476D1CE4E5B9)
-    mixed ^= mixed >> np.uint64(27)
-    mixed *= np.uint64(0x94D049BB133111EB)
-    mixed ^= mixed >> np.uint64(31)
-    return mixed
-
-
 def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """`sizes[0]` numbers counting up from `starts[0]`, then `sizes[1]` from `starts[1]`, and so on."""
     ends = np.cumsum(sizes, dtype=np.int64)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from corpusio import word_starts
+from corpusio.unicode import points_of
 from transforms.overlap.arrays import ranges
 from transforms.overlap.repertoire import assigned_points
 
@@ -62,19 +63,15 @@ def _fold_character(character: str) -> str:
     return unicodedata.normalize("NFKD", _IOTA_BELOW.join(map(str.casefold, parts.split(_IOTA_BELOW))))
 
 
-def _code_points(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
-
-
 def word_breaks(text: str) -> np.ndarray:
     """Offsets at which the text can be cut without changing its words."""
-    return _tables().breaks.take(_code_points(text)).nonzero()[0]
+    return _tables().breaks.take(points_of(text)).nonzero()[0]
 
 
 def fold(text: str) -> tuple[np.ndarray, np.ndarray]:
     """The folded characters, and how many of them each of the text's own became."""
     tables = _tables()
-    folded = tables.folded.take(_code_points(text))
+    folded = tables.folded.take(points_of(text))
     sizes = np.ones(len(folded), np.int64)
     uneven = (folded >= 1 << _SIZE_SHIFT).nonzero()[0]
     if len(uneven):

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from transforms.overlap.arrays import changes, distinct, mix, ranges
+from transforms.hashing import scramble
+from transforms.overlap.arrays import changes, distinct, ranges
 from transforms.overlap.ngrams import hash_ngrams, hash_whole, sliding
 from transforms.overlap.words import hash_words
 
@@ -82,7 +83,7 @@ def index_items(texts: list[str], sets: np.ndarray | list[int]) -> ItemIndex:
     starts = begins.nonzero()[0]
     order = np.lexsort((items, np.cumsum(begins) << 8 | needed(sizes)[items]))
     items, positions = items[order], positions[order]
-    _, groups = np.unique(np.add.reduceat(mix(items + np.uint64(1)), starts), return_inverse=True)
+    _, groups = np.unique(np.add.reduceat(scramble(items + np.uint64(1)), starts), return_inverse=True)
     return ItemIndex(
         sets=np.array(sets, "<u4"),
         sizes=sizes.astype("<u4"),

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from transforms.overlap.arrays import mix
+from transforms.hashing import scramble
 from transforms.overlap.ngrams import hash_ngrams, hash_whole
 from transforms.overlap.words import Words, hash_words
 
@@ -25,7 +25,7 @@ BANDS = 10
 _BAND_VALUES = 6
 _MOST_DIFFERENT = 24  # as expected at a similarity of 0.8
 
-_FACTORS = (mix(np.arange(1, VALUES + 1, dtype=np.uint64)) >> np.uint64(32)).astype(np.uint32) | np.uint32(1)
+_FACTORS = (scramble(np.arange(1, VALUES + 1, dtype=np.uint64)) >> np.uint64(32)).astype(np.uint32) | np.uint32(1)
 
 
 class Sketches(NamedTuple):
@@ -47,7 +47,7 @@ def sketch_texts(texts: list[str]) -> Sketches:
     keys = np.arange(1, BANDS + 1, dtype=np.uint64)[:, None] << np.uint64(32)
     for value in range(_BAND_VALUES):
         first = value * (VALUES // _BAND_VALUES)
-        keys = mix(keys + minima[first : first + BANDS])
+        keys = scramble(keys + minima[first : first + BANDS])
 
     minima *= np.uint32(0x9E3779B1)  # a minimum's own high bits are mostly zero
     minima >>= np.uint32(28)
@@ -71,14 +71,14 @@ def _shingles(words: Words, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
     grams, bounds = hash_ngrams(words, N)
     short = np.diff(bounds) == 0
     if not short.any():
-        return mix(grams), bounds[:-1]
+        return scramble(grams), bounds[:-1]
     whole = np.zeros(len(short), np.uint64)
     for n in range(1, N):
         owners, hashes = hash_whole(words, n)
         whole[owners] = hashes
     for owner in (np.diff(words.bounds) == 0).nonzero()[0].tolist():
         whole[owner] = xxhash.xxh3_64_intdigest(texts[words.texts[owner]].encode(errors="surrogatepass"))
-    return mix(np.insert(grams, bounds[:-1][short], whole[short])), bounds[:-1] + np.cumsum(short) - short
+    return scramble(np.insert(grams, bounds[:-1][short], whole[short])), bounds[:-1] + np.cumsum(short) - short
 
 
 def _minima(grams: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ A newer Python knows more letters, and would find other words. Unicode never cha
 decomposes or folds, so asking only about these gives the same words everywhere.
 """
 
+from corpusio.unicode import points_in
+
 # Without private use, and without the higher planes' Han, of which there is nothing to ask.
 _ASSIGNED = """
 0-377 37A-37F 384-38A 38C 38E-3A1 3A3-52F 531-556 559-58A 58D-58F 591-5C7 5D0-5EA 5EF-5F4 600-70D 70F-74A 74D-7B1
@@ -69,5 +71,4 @@ FE76-FEFC FEFF FF01-FFBE FFC2-FFC7 FFCA-FFCF FFD2-FFD7 FFDA-FFDC FFE0-FFE6 FFE8-
 
 
 def assigned_points() -> list[int]:
-    spans = (span.split("-") for span in _ASSIGNED.split())
-    return [point for span in spans for point in range(int(span[0], 16), int(span[-1], 16) + 1)]
+    return points_in(_ASSIGNED).tolist()

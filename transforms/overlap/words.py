@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from transforms.count import lengths, offsets
-from transforms.overlap.arrays import changes, mix, ranges, spans
+from transforms.hashing import scramble
+from transforms.overlap.arrays import changes, ranges, spans
 from transforms.overlap.folding import KIND_SHIFT, LETTER, MARK, SEPARATOR, UNSPACED, fold, word_breaks
 
 # Characters worked on at once: few enough for the processor's cache. It is also the longest word.
@@ -124,13 +125,15 @@ def _edges(folded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _hash_spans(planes: list[np.ndarray], starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Each eight characters are mixed with their offset in the word before they are summed, so no order cancels out."""
-    hashes = mix(_eights(planes, starts, sizes))
+    hashes = scramble(_eights(planes, starts, sizes))
     long = (sizes > 8).nonzero()[0]
     if len(long):
         counts = (sizes[long] - 1) >> 3
         steps = ranges(np.ones_like(counts), counts) << 3
         owners = np.repeat(long, counts)
-        rest = mix(mix(_eights(planes, starts[owners] + steps, sizes[owners] - steps)) + steps.view(np.uint64) * _ODD)
+        rest = scramble(
+            scramble(_eights(planes, starts[owners] + steps, sizes[owners] - steps)) + steps.view(np.uint64) * _ODD
+        )
         hashes[long] += np.add.reduceat(rest, offsets(counts)[:-1])
     return hashes
 
@@ -142,4 +145,4 @@ def _eights(planes: list[np.ndarray], starts: np.ndarray, sizes: np.ndarray) -> 
     """
     masks = _MASKS.take(sizes, mode="clip")
     eights = [np.ndarray(len(plane) - 7, "<u8", plane, strides=(1,))[starts] & masks for plane in planes]
-    return reduce(lambda higher, lower: mix(higher) + lower, reversed(eights))
+    return reduce(lambda higher, lower: scramble(higher) + lower, reversed(eights))
