@@ -11,6 +11,8 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from corpusio.record_values import parsed, with_leaves
+
 FieldType = Any
 
 _NAMES = {type(None): "null", bool: "boolean", int: "integer", float: "float", str: "string"}
@@ -25,12 +27,12 @@ class Unfit(Exception):
 
 def plain(value: Any) -> Any:
     """A record's value as strict JSON would give it back: bytes as base64, and null for NaN and the infinities."""
-    if isinstance(value, msgspec.Raw):
-        return number if math.isfinite(number := float(bytes(value))) else None
-    if isinstance(value, list):
-        return list(map(plain, value))
-    if isinstance(value, dict):
-        return {key: plain(each) for key, each in value.items()}
+    return with_leaves(value, _strict)
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value := parsed(value), float):
+        return value if math.isfinite(value) else None
     return base64.b64encode(value).decode() if isinstance(value, bytes) else value
 
 

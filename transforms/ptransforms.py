@@ -15,6 +15,7 @@ from apache_beam.options.pipeline_options import DirectOptions
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import Counts
 from corpusio.readers import read_piece
+from corpusio.record_values import parsed, with_leaves
 from corpusio.redaction import redact
 from corpusio.sources.hub import unseeded
 from corpusio.sources.listing import list_source
@@ -50,15 +51,6 @@ def _document(element: Document | str) -> Document:
     return Document(text=element) if isinstance(element, str) else element
 
 
-def _with_floats(value: Any) -> Any:
-    """Readers keep a JSON fraction as it was typed."""
-    if isinstance(value, dict):
-        return {key: _with_floats(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_floats, value))
-    return float(bytes(value)) if isinstance(value, msgspec.Raw) else value
-
-
 def _read(piece: Piece, source: Source) -> Iterator[Document]:
     for batch in read_piece(source, secret_urls.restored(piece), extra=None):
         for name, count in (("rejected_rows", len(batch.rejected)), ("filtered_rows", batch.filtered)):
@@ -67,7 +59,8 @@ def _read(piece: Piece, source: Source) -> Iterator[Document]:
         ids, languages = batch.ids or repeat(None), batch.languages or repeat(source.language)
         for text, id, language, fields in zip(batch.texts, ids, languages, batch.fields or (), strict=False):
             if text:
-                yield Document(text=text, source=source.name, id=id, language=language, fields=_with_floats(fields))
+                fields = with_leaves(fields, parsed)
+                yield Document(text=text, source=source.name, id=id, language=language, fields=fields)
 
 
 class ReadSources(beam.PTransform):

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-import msgspec
-
 from corpusio.readers.raw_rows import BadRow
+from corpusio.record_values import parsed, with_leaves
 from corpusio.sources.source import Chat
 
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "observation": "tool"}
@@ -50,7 +49,7 @@ def _message(entry: Any) -> dict[str, Any] | None:
     """As `transformers` hands it to a template. Nulls go, so a table's rows read as the same rows of JSON do."""
     if not isinstance(entry, dict):
         return None
-    message = {key: _plain(value) for key, value in entry.items() if value is not None}
+    message = {key: with_leaves(value, _plain) for key, value in entry.items() if value is not None}
     if "role" not in message and isinstance(speaker := message.pop("from", None), str):
         message["role"] = _SHAREGPT_ROLES.get(speaker.lower(), speaker.lower())
         if "value" in message:
@@ -68,17 +67,13 @@ def _is_binary(entry: dict[str, Any], message: dict[str, Any]) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """Readers keep a JSON fraction as it was typed, and some tables store text as bytes."""
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_plain, value))
+    """Some tables store text as bytes."""
     if isinstance(value, bytes):
         try:
             return value.decode()
         except UnicodeDecodeError:
             return _BINARY
-    return float(bytes(value)) if isinstance(value, msgspec.Raw) else value
+    return parsed(value)
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
+from corpusio.record_values import parsed
 
 ORDERS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
@@ -54,9 +54,7 @@ class Mismatch(Exception):
 
 def comparable(value: Any) -> Any:
     """A record's value as None, or as one of KINDS."""
-    if type(value) is msgspec.Raw:
-        value = float(bytes(value))
-    if type(value) is bytes:
+    if type(value := parsed(value)) is bytes:
         return value.decode(errors="surrogateescape")
     return value if value == value else None
 
