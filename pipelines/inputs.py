@@ -13,9 +13,9 @@ from corpusio import storage
 from corpusio.errors import InputError
 from corpusio.folders.counts import MAX_REJECTED_LISTED
 from corpusio.folders.manifest import JOURNAL, MANIFEST, InputRecord, RejectedRow, Rows, SourceRecord
+from corpusio.messages import summary
 from corpusio.readers import read_piece
 from corpusio.readers.raw_rows import Extra
-from corpusio.sources.dataset_folders import summary
 from corpusio.sources.hub import unpinned, unseeded
 from corpusio.sources.listing import list_source
 from corpusio.sources.pieces import plan_pieces

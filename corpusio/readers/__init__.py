@@ -41,7 +41,7 @@ class Reader(Protocol):
 
 
 def reader_of(file: InputFile) -> Reader:
-    return cast(Reader, importlib.import_module(f"{__name__}.{'bundle' if file.bundle else KINDS[file.kind][0]}"))
+    return cast(Reader, importlib.import_module(f"{__name__}.{'whole_tar' if file.whole_tar else KINDS[file.kind][0]}"))
 
 
 def most_parts(source: Source, file: InputFile) -> int:

@@ -31,7 +31,7 @@ class Opener(ExitStack):
                 blocks = unpacked(stream, file.compression, file.label)
             else:
                 blocks = self._from_zip(file, file.member) if file.offset is None else self._from_tar(file, file.offset)
-            is_archive = file.offset is not None or file.bundle or file.kind in ("warc", "")
+            is_archive = file.offset is not None or file.whole_tar or file.kind in ("warc", "")
             if is_archive:
                 _, blocks = peek(blocks, 1)  # this opens a member's archive, which makes `expansion`
                 # A WARC file's reader charges for its own records and blank lines.

@@ -17,7 +17,7 @@ from corpusio.storage import Entry
 MOST_MEMBERS = 1_000_000  # of a tar: the driver and the manifest hold a record of each
 
 
-class Listed(NamedTuple):
+class ListedMember(NamedTuple):
     """A member, as a file whose kind and compression are still to be found."""
 
     file: InputFile
@@ -25,7 +25,7 @@ class Listed(NamedTuple):
     encrypted: bool = False
 
 
-def zip_members(entry: Entry) -> dict[str, Listed]:
+def zip_members(entry: Entry) -> dict[str, ListedMember]:
     place = storage.redact(entry.url)
     with storage.open(entry) as stream:
         try:
@@ -36,11 +36,11 @@ def zip_members(entry: Entry) -> dict[str, Listed]:
             signatures.refuse_pointer(place, stream.read(signatures.HEAD))
             raise InputError(f"{place} is not a zip, or is cut short ({error}). Fetch or make it again.") from error
     files = (InputFile(entry, "", None, info.filename, info.file_size) for info in infos)
-    members = [Listed(file, encrypted=bool(info.flag_bits & 1)) for file, info in zip(files, infos, strict=True)]
+    members = [ListedMember(file, encrypted=bool(info.flag_bits & 1)) for file, info in zip(files, infos, strict=True)]
     return dict(sorted(_by_name(place, members).items()))
 
 
-def tar_members(entry: Entry, compression: str | None) -> dict[str, Listed]:
+def tar_members(entry: Entry, compression: str | None) -> dict[str, ListedMember]:
     """In the archive's own order, which is the only quick way through a compressed one."""
     place, members = storage.redact(entry.url), []
     with storage.open(entry) as stored:
@@ -50,13 +50,13 @@ def tar_members(entry: Entry, compression: str | None) -> dict[str, Listed]:
         stream: Any = as_stream(expansion.watched(unpacked(stored, compression, place))) if compression else stored
         for name, offset, size, is_file in tars.members(stream, place, expansion):
             file = InputFile(entry, "", member=name, member_size=size, offset=offset, tar_compression=compression)
-            members.append(Listed(file, is_file))
+            members.append(ListedMember(file, is_file))
             if len(members) > MOST_MEMBERS:
                 raise InputError(f"{place} has over {MOST_MEMBERS:,} members. Unpack it, and join them as JSONL.")
     return _by_name(place, members)
 
 
-def _by_name(place: str, members: list[Listed]) -> dict[str, Listed]:
+def _by_name(place: str, members: list[ListedMember]) -> dict[str, ListedMember]:
     names = [member.file.member or "" for member in members]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{place} holds {twice[0]} more than once. Unpack it, or make it again with distinct names.")

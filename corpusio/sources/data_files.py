@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.errors import InputError
+from corpusio.messages import summary
 from corpusio.readers.opening import Opener
 from corpusio.sources import archives, copies, filenames, signatures
-from corpusio.sources.dataset_folders import summary
 from corpusio.sources.filenames import Glob
 from corpusio.sources.records import InputFile
 from corpusio.storage import Entry
@@ -73,7 +73,7 @@ class Chooser:
             if first := archives.first_member(file, opener, self.input_format):
                 kind, member = first
                 is_unpacked = (posixpath.basename(member.name), member.size) in self.loose
-                return file if is_unpacked else replace(file, kind=kind, bundle=True)
+                return file if is_unpacked else replace(file, kind=kind, whole_tar=True)
             # Thousands of `part-00000.gz` in a bucket would each take a request. Their reader refuses a tar.
             self.looks_for_tars = not self.input_format
         if filenames.is_tar(name) or filenames.is_zip(name):
@@ -122,7 +122,7 @@ class Chooser:
         return files
 
     def _among(
-        self, entry: Entry, members: dict[str, archives.Listed], wanted: str, label: str, opener: Opener
+        self, entry: Entry, members: dict[str, archives.ListedMember], wanted: str, label: str, opener: Opener
     ) -> list[InputFile]:
         if wanted in members and members[wanted].is_file:
             return [self._insist(members[wanted].file, wanted, opener)]

@@ -10,6 +10,7 @@ from corpusio import storage
 from corpusio.errors import InputError
 from corpusio.folders.manifest import JOURNAL, Manifest
 from corpusio.formats import TEXT_FORMAT
+from corpusio.messages import summary
 from corpusio.sources import filenames
 from corpusio.sources.filenames import DATASET_DICT, DATASET_STATE
 from corpusio.sources.records import InputFile
@@ -115,7 +116,3 @@ def _needed(folder: str, files: Files, path: str) -> Entry:
     if path not in files:
         raise InputError(f"{storage.join(folder, path)} is missing from the saved dataset. Save it again.")
     return files[path]
-
-
-def summary(names: list[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -15,8 +15,9 @@ from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.errors import InputError, StorageError, TokenloomError, UsageError
+from corpusio.messages import summary
 from corpusio.sources import filenames
-from corpusio.sources.dataset_folders import choose_split, summary
+from corpusio.sources.dataset_folders import choose_split
 from corpusio.sources.records import Card, InputFile, Listing
 from corpusio.sources.source import Source
 from corpusio.storage import Entry, hf, remote

@@ -30,7 +30,7 @@ class InputFile(Struct, frozen=True, omit_defaults=True):
     card: Card | None = None  # for the kind "datasets"
     offset: int | None = None  # where a tar's member begins, once the tar is unpacked
     tar_compression: str | None = None
-    bundle: bool = False  # it is itself a tar of files of this kind, which only its reader goes through
+    whole_tar: bool = False  # it is itself a tar of files of this kind, which only its reader goes through
 
     @property
     def size(self) -> int:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.sources.source import Source
-from pipelines.audit.training import Origin, read_input, read_shard
+from pipelines.audit.training import PlaceInTask, read_input, read_shard
 from pipelines.engine.stage import Task
 from pipelines.inputs import SliceRead
 from transforms.overlap.hits import find_hits
@@ -26,21 +26,21 @@ class Search:
     readers: list[Source | PreparedFolder]  # by group
 
 
-class Pair(Struct, frozen=True):
+class Contaminated(Struct, frozen=True):
     """A contaminated document, and the first item of a set that makes it so."""
 
     set: int
     group: int  # of its task
     number: int
     item: int
-    origin: Origin
+    origin: PlaceInTask
 
 
 class Found(Struct):
     documents: int
     held: bytes  # a bit for each n-gram of the index
     contaminated: dict[int, int]  # documents, by set
-    pairs: list[Pair]  # the first few of each set
+    pairs: list[Contaminated]  # the first few of each set
     reads: list[tuple[int, int, list[SliceRead]]]  # after their task's group and number
 
     def held_flags(self, index: ItemIndex) -> np.ndarray:
@@ -62,7 +62,7 @@ def search(job: Search, task: Task) -> Found:
                 contaminated[own := int(sets[row])] += 1
                 if contaminated[own] <= MOST_EXAMPLES:
                     origin = origin_of(int(matches.documents[row]))
-                    pairs.append(Pair(own, task.group, task.number, int(matches.items[row]), origin))
+                    pairs.append(Contaminated(own, task.group, task.number, int(matches.items[row]), origin))
     by_task = [(task.group, task.number, reads)] if reads else []
     return Found(documents, np.packbits(held).tobytes(), dict(contaminated), _first(pairs), by_task)
 
@@ -77,7 +77,7 @@ def fold(_: Search, one: Found, other: Found) -> Found:
     )
 
 
-def _first(pairs: list[Pair]) -> list[Pair]:
+def _first(pairs: list[Contaminated]) -> list[Contaminated]:
     """In the order of the data, so that they do not depend on which task ends first."""
     ordered = sorted(pairs, key=attrgetter("set", "group", "number"))
     return [pair for _, own in groupby(ordered, attrgetter("set")) for pair in islice(own, MOST_EXAMPLES)]

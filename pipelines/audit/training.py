@@ -24,7 +24,7 @@ log = logging.getLogger("tokenloom")
 _BATCH_CHARS = 1 << 20
 
 
-class Origin(Struct, frozen=True):
+class PlaceInTask(Struct, frozen=True):
     """Where a document is, within its task."""
 
     file: int  # a slice's number in the piece or, for a shard, a file's among the source's inputs
@@ -33,7 +33,7 @@ class Origin(Struct, frozen=True):
     from_byte: int = 0
 
 
-Texts = tuple[list[str], Callable[[int], Origin]]  # a batch of documents, and the origin of each by its number
+Texts = tuple[list[str], Callable[[int], PlaceInTask]]  # a batch of documents, and the origin of each by its number
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Training:
         """By group, all that a worker needs besides its task."""
         return [*(each.source for each in self.inputs), *(each.folder for each in self.prepared)]
 
-    def place(self, group: int, number: int, origin: Origin, reads: dict[int, list[SliceRead]]) -> str:
+    def place(self, group: int, number: int, origin: PlaceInTask, reads: dict[int, list[SliceRead]]) -> str:
         """`reads` are those of the group's pieces."""
         if group >= len(self.inputs):
             return input_place(self.prepared[group - len(self.inputs)].folder, origin)
@@ -110,23 +110,23 @@ def _prepared_split(source: Source, folder: PreparedFolder) -> PreparedSplit:
     return PreparedSplit(folder, split)
 
 
-def input_place(folder: PreparedFolder, origin: Origin) -> str:
+def input_place(folder: PreparedFolder, origin: PlaceInTask) -> str:
     """Where a prepared document was in the input."""
     after = f" after byte {origin.from_byte}" if origin.from_byte else ""
     return f"{folder.input(origin.source, origin.file).url}, row {origin.line}{after}"
 
 
-def shard_documents(folder: PreparedFolder, shard: Shard) -> Iterator[tuple[str, Origin]]:
+def shard_documents(folder: PreparedFolder, shard: Shard) -> Iterator[tuple[str, PlaceInTask]]:
     """Those that begin in the shard, less repeats: a later epoch never has more of a document than the first."""
     index = folder.index(shard, ["chunk", "epoch", "file", "row", "from_byte"])
     firsts = (entry for batch in index for entry in batch.to_pylist() if entry["chunk"] == 0)
     for (source, text), entry in zip(folder.documents(shard, decoder_of(folder)), firsts, strict=True):
         if entry["epoch"] == 0:
-            yield text, Origin(entry["file"], entry["row"], source, entry["from_byte"])
+            yield text, PlaceInTask(entry["file"], entry["row"], source, entry["from_byte"])
 
 
 def read_shard(folder: PreparedFolder, shard: Shard) -> Iterator[Texts]:
-    texts, origins, size = list[str](), list[Origin](), 0
+    texts, origins, size = list[str](), list[PlaceInTask](), 0
     for text, origin in shard_documents(folder, shard):
         texts.append(text)
         origins.append(origin)
@@ -142,5 +142,5 @@ def read_input(source: Source, piece: Piece, reads: list[SliceRead]) -> Iterator
         yield batch.texts, partial(_origin, number, batch.lines)
 
 
-def _origin(file: int, lines: list[int] | range, number: int) -> Origin:
-    return Origin(file, lines[number])
+def _origin(file: int, lines: list[int] | range, number: int) -> PlaceInTask:
+    return PlaceInTask(file, lines[number])

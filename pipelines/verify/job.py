@@ -13,8 +13,8 @@ from corpusio.folders.manifest import EDITED, MANIFEST, TOKEN_COUNTS, Manifest, 
 from corpusio.folders.prepared import TOKENIZER_FILE, PreparedFolder
 from corpusio.folders.saved_count import read_json
 from corpusio.folders.strays import find_unlisted
+from corpusio.messages import summary
 from corpusio.settings import ExportSettings, restored
-from corpusio.sources.dataset_folders import summary
 from corpusio.storage import Written
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
@@ -23,7 +23,7 @@ from pipelines.results import Fault, Verification
 from pipelines.verify.chain import check_chain
 from pipelines.verify.control import control_tokens
 from pipelines.verify.settings import check_settings
-from pipelines.verify.shard import Evidence, check_exported, check_prepared
+from pipelines.verify.shard import Expected, check_exported, check_prepared
 from tokenizer.load import spec_of_folder
 
 log = logging.getLogger("tokenloom")
@@ -60,11 +60,11 @@ def _check_sidecars(folder: PreparedFolder, damaged: set[str]) -> list[Fault]:
     return faults
 
 
-def _evidence(folder: PreparedFolder, damaged: set[str]) -> Evidence:
+def _expected(folder: PreparedFolder, damaged: set[str]) -> Expected:
     hashes = [folder.hashes(shard) for shard in folder.shards("validation") if index.path(shard) not in damaged]
     tokenizer = spec_of_folder(folder) if folder.manifest.tokenizer and TOKENIZER_FILE not in damaged else None
     control = control_tokens(tokenizer) if tokenizer else {}
-    return Evidence(folder, tokenizer, np.unique(np.concatenate([np.empty(0, HASH), *hashes])), control)
+    return Expected(folder, tokenizer, np.unique(np.concatenate([np.empty(0, HASH), *hashes])), control)
 
 
 def _check_unlisted(url: str, manifest: Manifest) -> list[Fault]:
@@ -86,7 +86,7 @@ def _check_contents(runner: Runner, url: str, manifest: Manifest, damaged: set[s
         in_chain, unreached = check_chain(runner, folder, [task.item for task in tasks])
         faults = [Fault(MANIFEST, problem) for problem in check_settings(folder)]
         faults += _check_sidecars(folder, damaged) + in_chain
-        stage = Stage("Recounting", check_prepared, list[Fault], _evidence(folder, damaged), tasks)
+        stage = Stage("Recounting", check_prepared, list[Fault], _expected(folder, damaged), tasks)
     else:
         faults, unreached = [], []
         settings = restored(manifest.settings, ExportSettings, storage.join(url, MANIFEST))

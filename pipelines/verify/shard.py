@@ -31,7 +31,7 @@ _BATCH_UNITS = 2_000_000  # bytes and tokens looked at in one go
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Expected:
     """What every shard of a prepared folder is checked against."""
 
     folder: PreparedFolder
@@ -53,8 +53,8 @@ def check_exported(job: tuple[str, str], task: Task[Shard]) -> list[Fault]:
     return [] if rows == shard.examples else [Fault(path, f"it holds {rows:,} rows, not {shard.examples:,}")]
 
 
-def check_prepared(evidence: Evidence, task: Task[Shard]) -> list[Fault]:
-    check = _ShardCheck(evidence, task.item)
+def check_prepared(expected: Expected, task: Task[Shard]) -> list[Fault]:
+    check = _ShardCheck(expected, task.item)
     with check.noting(index.path(check.shard)):
         check.run()
     return list(check.faults.values())
@@ -70,9 +70,9 @@ def _in_small_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBa
 class _ShardCheck:
     """Walks the shard's index, with a reader of every format keeping step."""
 
-    def __init__(self, evidence: Evidence, shard: Shard) -> None:
-        folder = self.folder = evidence.folder
-        self.evidence, self.shard, self.layout = evidence, shard, folder.layout
+    def __init__(self, expected: Expected, shard: Shard) -> None:
+        folder = self.folder = expected.folder
+        self.expected, self.shard, self.layout = expected, shard, folder.layout
         self.segmenter = Segmenter(folder.settings.segmenter, folder.settings.max_bytes_per_word)
         self.allowing = {source.name for source in folder.settings.sources if source.gives_special}
         self.faults: dict[str, Fault] = {}  # the first of each file
@@ -105,7 +105,7 @@ class _ShardCheck:
             self._add_counts(counts, columns)
             if not fits_max_length(self.folder.settings, columns):
                 self.fault(MANIFEST, "the examples were not cut by its max_length and drop_remainder")
-            if shard.split == "train" and contains(self.evidence.validation, columns["hash"]).any():
+            if shard.split == "train" and contains(self.expected.validation, columns["hash"]).any():
                 self.fault(index.path(shard), "a document of this training shard is also in validation")
             ids = self._check_ids(columns, self.packing.real_tokens(columns) if self.packing else None)
             if self.rows is not None:
@@ -155,7 +155,7 @@ class _ShardCheck:
 
     def _check_control(self, columns: dict[str, np.ndarray], ids: np.ndarray, format: Format | None) -> None:
         """Without a format, the ids are those of the text shard."""
-        wrong = np.isin(ids, list(self.evidence.control))
+        wrong = np.isin(ids, list(self.expected.control))
         for places, _ in self._markers(columns):
             wrong[places] = False
         if wrong.any():
@@ -164,7 +164,7 @@ class _ShardCheck:
             id, example = int(ids[at := wrong.argmax()]), np.cumsum(columns["tokens"]).searchsorted(at, "right")
             self.fault(
                 self._holder(format, wrong) if format else self.text_path,
-                f"the control token {self.evidence.control[id]!r} (id {id}) stands inside a document of "
+                f"the control token {self.expected.control[id]!r} (id {id}) stands inside a document of "
                 f"{columns['source'][example]}, whose hash is {columns['hash'][example : example + 1].tobytes().hex()}",
             )
 
@@ -205,18 +205,18 @@ class _ShardCheck:
         texts, first, last = [row.text for row in rows], columns["chunk"] == 0, columns["last"]
         hashes, whole = hash_texts(texts), first & last & ~columns["truncated"]
         exact = np.array([row.input_ids is None for row in rows], bool)
-        if self.shard.split == "train" and (whole & contains(self.evidence.validation, hashes)).any():
+        if self.shard.split == "train" and (whole & contains(self.expected.validation, hashes)).any():
             raise DamagedFile(self.text_path, "a document of this training shard is also in validation")
         if (hashes != columns["hash"])[whole].any():
             raise DamagedFile(self.text_path, "a text is not the one whose hash the index holds")
         for name, found in count_text(texts, self.segmenter)._asdict().items():
             if (found != columns[name])[exact | (first & last)].any():
                 raise DamagedFile(self.text_path, f"its {name} are not as the index counts them")
-        if self.evidence.tokenizer is None:
+        if self.expected.tokenizer is None:
             return
         plain = [row for row in rows if row.input_ids is None]
-        encoded = iter(encode_rows(self.evidence.tokenizer, self.folder.settings.sources, plain))
-        expected = [
+        encoded = iter(encode_rows(self.expected.tokenizer, self.folder.settings.sources, plain))
+        again = [
             np.array(row.input_ids, np.int64)
             if row.input_ids is not None
             else np.concatenate([self.layout.prefix * opens, next(encoded), self.layout.suffix * closes]).astype(
@@ -224,9 +224,9 @@ class _ShardCheck:
             )
             for row, opens, closes in zip(rows, first.tolist(), last.tolist(), strict=True)
         ]
-        if list(map(len, expected)) != columns["tokens"].tolist():
+        if list(map(len, again)) != columns["tokens"].tolist():
             raise DamagedFile(self.text_path, "its tokens are not as the index counts them")
         if not self.readers:
-            self._check_control(columns, np.concatenate(expected), None)
-        if ids is not None and (wrong := np.concatenate(expected) != ids[1]).any():
+            self._check_control(columns, np.concatenate(again), None)
+        if ids is not None and (wrong := np.concatenate(again) != ids[1]).any():
             raise DamagedFile(self._holder(ids[0], wrong), f"its ids are not those of the texts in {self.text_path}")

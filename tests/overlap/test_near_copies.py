@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.overlap.reference import prose
-from transforms.overlap.bands import Rows, find_near_copies
+from transforms.overlap.bands import BandRows, find_near_copies
 from transforms.overlap.minhash import SIGNATURE_BYTES, similar, sketch_texts
 
 
@@ -21,7 +21,7 @@ def random_signatures(count, seed=0):
 
 
 def originals(keys, signatures, cuts=()):
-    rows = Rows(np.array(keys, np.uint64), np.arange(len(keys)), signatures)
+    rows = BandRows(np.array(keys, np.uint64), np.arange(len(keys)), signatures)
     found, carried = {}, None
     for start, stop in itertools.pairwise([0, *sorted(cuts), len(keys)]):
         places, earlier, carried = find_near_copies(rows.take(slice(start, stop)), carried)
@@ -113,7 +113,7 @@ def test_near_copies_are_found_among_files_that_share_only_a_licence():
 def test_a_page_with_very_many_variants_carries_little():
     signatures = np.repeat(random_signatures(1), 300_000, axis=0)
     signatures[:, 5] = np.arange(300_000) % 256
-    found = find_near_copies(Rows(np.zeros(300_000, np.uint64), np.arange(300_000), signatures))
+    found = find_near_copies(BandRows(np.zeros(300_000, np.uint64), np.arange(300_000), signatures))
     assert np.array_equal(found.rows, np.arange(1, 300_000))
     assert not found.originals.any()
     assert len(found.carried.keys) < 300

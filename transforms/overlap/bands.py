@@ -19,24 +19,24 @@ _ROWS = 1 << 18  # worked on at once
 _ROW_BITS = 21  # enough for those and the rows carried over
 
 
-class Rows(NamedTuple):
+class BandRows(NamedTuple):
     """Sorted by key, and then by the order of the documents."""
 
     keys: np.ndarray
     documents: np.ndarray  # of any type: they are only handed back
     signatures: np.ndarray
 
-    def take(self, places: np.ndarray | slice) -> "Rows":
-        return Rows(self.keys[places], self.documents[places], self.signatures[places])
+    def take(self, places: np.ndarray | slice) -> "BandRows":
+        return BandRows(self.keys[places], self.documents[places], self.signatures[places])
 
 
 class NearCopies(NamedTuple):
     rows: np.ndarray  # ascending places of the rows that resemble an earlier one
     originals: np.ndarray  # for each, that earlier row's document
-    carried: Rows | None  # to pass on with the next part
+    carried: BandRows | None  # to pass on with the next part
 
 
-def find_near_copies(rows: Rows, carried: Rows | None = None) -> NearCopies:
+def find_near_copies(rows: BandRows, carried: BandRows | None = None) -> NearCopies:
     """Takes the rows in consecutive parts, and gives the same answer wherever they were cut.
 
     What is carried is the last key's rows that can still be compared with. A part costs as if it held them too.
@@ -45,7 +45,7 @@ def find_near_copies(rows: Rows, carried: Rows | None = None) -> NearCopies:
     for start in range(0, len(rows.keys), _ROWS):
         part, old = rows.take(slice(start, start + _ROWS)), 0
         if carried is not None and carried.keys[0] == part.keys[0]:
-            part, old = Rows(*map(np.concatenate, zip(carried, part, strict=True))), len(carried.keys)
+            part, old = BandRows(*map(np.concatenate, zip(carried, part, strict=True))), len(carried.keys)
         part = part._replace(signatures=np.ascontiguousarray(part.signatures))
         earlier = _find_earlier(part, old)
         found = (earlier >= 0).nonzero()[0]
@@ -55,7 +55,7 @@ def find_near_copies(rows: Rows, carried: Rows | None = None) -> NearCopies:
     return NearCopies(np.concatenate(places), np.concatenate(originals), carried)
 
 
-def _find_earlier(rows: Rows, old: int) -> np.ndarray:
+def _find_earlier(rows: BandRows, old: int) -> np.ndarray:
     """For each row after the `old` ones, the first of its candidates that is similar, or -1."""
     begins = changes(rows.keys)
     runs = np.cumsum(begins) - 1
@@ -95,7 +95,7 @@ def _slots(stretch: np.ndarray) -> np.ndarray:
     return (stretch * np.uint32(0x9E3779B1) >> 32 - _SLOT_BITS).astype(np.int64)
 
 
-def _still_needed(rows: Rows) -> Rows:
+def _still_needed(rows: BandRows) -> BandRows:
     run = rows.take(slice(int(np.searchsorted(rows.keys, rows.keys[-1])), None))
     numbers = np.arange(len(run.keys))
     needed = (numbers == 0) | (numbers >= len(numbers) - _NEIGHBOURS)

@@ -12,9 +12,9 @@ from corpusio import storage
 from corpusio.columns import HASH
 from corpusio.errors import InputError
 from corpusio.folders.manifest import InputRecord, Manifest
+from corpusio.messages import summary
 from corpusio.row_files import load_shared
 from corpusio.settings import PrepareSettings
-from corpusio.sources.dataset_folders import summary
 from corpusio.storage import Entry
 from transforms.documents import Documents
 from transforms.hashing import HashSet, hash_texts

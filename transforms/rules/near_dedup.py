@@ -19,7 +19,7 @@ from corpusio.settings import PrepareSettings
 from tokenizer.load import decoder_of
 from transforms.documents import Documents
 from transforms.hashing import hash_numbers, hash_texts
-from transforms.overlap.bands import Rows, find_near_copies
+from transforms.overlap.bands import BandRows, find_near_copies
 from transforms.overlap.minhash import BANDS, SIGNATURE_BYTES, sketch_texts
 from transforms.rules.base import Ledgers, Match, Regrouping, Rule
 from transforms.rules.dedup import DUPLICATE, Dedup
@@ -76,7 +76,7 @@ def _receive(parts: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
     carried = None
     for rows in parts:
         places = rows[_WHERE].astype([(name, _SENT[name]) for name in _WHERE])
-        copies, originals, carried = find_near_copies(Rows(rows["key"], places, rows["signature"]), carried)
+        copies, originals, carried = find_near_copies(BandRows(rows["key"], places, rows["signature"]), carried)
         marks = np.empty(len(copies), _MARK)
         marks[list(PLACE)], marks["near"] = places[copies][list(PLACE)], ~rows["by_hash"][copies]
         marks[[f"original_{name}" for name in _WHERE]] = originals

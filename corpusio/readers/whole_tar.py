@@ -58,7 +58,7 @@ def _runs(source: Source, part: Slice, opener: Opener, extra: Extra) -> Iterator
                 yield RawRows([BadRow(f"{member.name} {problem}. Unpack the archive to choose.")], [last], last)
                 continue
             name = member.name if file.member is None else f"{file.member}::{member.name}"
-            inner = replace(file, compression=compression, member=name, offset=member.offset, bundle=False)
+            inner = replace(file, compression=compression, member=name, offset=member.offset, whole_tar=False)
             within, before = Within(member.content(stream, file.label), opener.expansion), last
             for run in reader_of(inner).read(source, Slice(inner, part.ordinal), within, extra):
                 for line, record in zip(run.lines, run.records, strict=True):
