@@ -37,10 +37,8 @@ COLUMNS: dict[str, tuple[pa.DataType, In]] = {
     "truncated": (pa.bool_(), In.SPOOL | In.INDEX),  # whether it is only a part of the document that `hash` names
     "exact": (pa.bool_(), In.SPOOL),  # whether `text` is more than a decoding of cut ids
     "hash": (pa.binary(16), In.LEDGER | In.SPOOL | In.INDEX),  # XXH3-128 of the whole document's UTF-8, before any cut
-    "bytes": (
-        pa.int64(),
-        In.SPOOL | In.INDEX,
-    ),  # under --unit tokens, these three stand with a document's first example
+    # Under --unit tokens, these three stand with a document's first example.
+    "bytes": (pa.int64(), In.SPOOL | In.INDEX),
     "chars": (pa.int64(), In.SPOOL | In.INDEX),
     "words": (pa.int64(), In.SPOOL | In.INDEX),
     "tokens": (pa.int64(), In.SPOOL | In.INDEX),  # markers included

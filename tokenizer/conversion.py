@@ -13,11 +13,8 @@ _RANKED = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?\n")  # a tiktoken file's first l
 
 # Each form: the class in `transformers` that opens it, what that needs, and what it must assume.
 _FORMS = {
-    "a SentencePiece model": (
-        "TokenizersBackend",
-        "'sentencepiece<0.2.2'",
-        "",
-    ),  # later ones need a newer protobuf than Beam
+    # Later versions of sentencepiece need a newer protobuf than Beam.
+    "a SentencePiece model": ("TokenizersBackend", "'sentencepiece<0.2.2'", ""),
     "a tiktoken file": ("TokenizersBackend", "tiktoken", "Llama 3's way to split text, and no special token"),
     "Mistral's Tekken": ("TokenizersBackend", "", ""),
     "a BPE's vocabulary and merges": ("GPT2Tokenizer", "", "GPT-2's way to split text"),

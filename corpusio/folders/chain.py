@@ -38,11 +38,8 @@ class IndexedShard(NamedTuple):
         batches = self.folder.index(self.shard, ["hash", "chunk"])
         for batch, positions in zip(batches, self.folder.positions(self.shard), strict=True):
             rows = np.zeros(len(batch), USE)
-            rows["hash"], rows["in_training"], rows["in_validation"] = (
-                index.column(batch, "hash"),
-                is_training,
-                not is_training,
-            )
+            rows["hash"] = index.column(batch, "hash")
+            rows["in_training"], rows["in_validation"] = is_training, not is_training
             rows["used"] = is_training and (self.seen_to is None or positions < self.seen_to)
             yield rows[index.column(batch, "chunk") == 0]
 

@@ -49,9 +49,8 @@ def document_lengths(view: SplitView) -> Lengths:
             # A sampled shard may begin inside a document, which is then left out.
             whole = (index.column(batch, "chunk")[ends] <= seen + ends) | (not lengths.shards_sampled)
             if view.layout.pack:  # chunks lie apart, but each one before the last fills a row
-                sizes = (index.column(batch, "chunk") * np.int64(view.layout.pack) + index.column(batch, "tokens"))[
-                    ends
-                ]
+                before = index.column(batch, "chunk") * np.int64(view.layout.pack)
+                sizes = (before + index.column(batch, "tokens"))[ends]
                 whole = np.ones(len(ends), bool)
             bins, sources = np.log2(np.maximum(sizes[whole], 1)).astype(int), index.column(batch, "source")[ends][whole]
             for name in set(sources):

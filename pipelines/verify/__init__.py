@@ -1,1 +1,1 @@
-"""verify."""
+"""verify: whether a finished folder is what its manifest says."""

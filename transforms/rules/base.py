@@ -47,9 +47,8 @@ class Regrouping(NamedTuple):
     feeds: list[int]
     send: Work
     sent: np.dtype
-    receive: Callable[
-        [Iterator[np.ndarray]], Iterator[np.ndarray]
-    ]  # gets parts sorted by key, falling `precedence`, PLACE
+    # It gets parts sorted by key, falling `precedence` and PLACE.
+    receive: Callable[[Iterator[np.ndarray]], Iterator[np.ndarray]]
     received: np.dtype  # the columns of its result that are kept
     send_indexed: Callable[[Any], Iterator[np.ndarray]] | None = None  # rows for each of `Ledgers.indexed`
     copies: int = 1  # about how many rows are sent for each document

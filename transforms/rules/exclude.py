@@ -99,8 +99,7 @@ class Exclude(Rule, frozen=True):
             logging.getLogger("tokenloom").warning(
                 f"{storage.redact(ledgers.settings.exclude or '')}: {len(unmet):,} of {len(lines):,} lines match no "
                 f"document{' in the pieces that were read' * sampled}: {summary(unmet)}."
-                + " To exclude by id, set --id-field."
-                * needs_ids
+                + (" To exclude by id, set --id-field." if needs_ids else "")
             )
 
 
