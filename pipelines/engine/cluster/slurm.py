@@ -11,7 +11,6 @@ import time
 from argparse import Namespace
 from contextlib import ExitStack, suppress
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -19,6 +18,7 @@ import msgspec
 from corpusio.errors import TokenloomError, UsageError
 from pipelines.engine.cluster import dask
 from pipelines.engine.local.pool import worker_environment
+from pipelines.engine.scratch import HOME
 from pipelines.execution import Execution
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Slurm(dask.OnDask):
         command = ["srun", f"--nodes={nodes}", f"--ntasks={nodes}", *_SRUN]
         self._output = stack.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115 - the stack closes it
         self._srun = subprocess.Popen(
-            [*command, sys.executable, "-P", "-c", _START, str(Path(__file__).parents[3])],
+            [*command, sys.executable, "-P", "-c", _START, str(HOME)],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=self._output,
