@@ -1,6 +1,7 @@
-"""How a setting is declared: its type, default and help stand once, and give the flag and the recipe key."""
+"""How a setting is declared: its type, default, group and help stand once, and give the flag and the recipe key."""
 
 from dataclasses import dataclass
+from enum import Enum
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
@@ -8,8 +9,33 @@ import msgspec
 from msgspec import Meta
 
 
+class Group(Enum):
+    """What options are for. These are the headings of the help, in its order."""
+
+    COMMON = "Common options"
+    VOCABULARY = "The vocabulary"
+    SCORING = "Scoring"
+    MIX = "Budgets and the mix"
+    CLEANING = "Filtering and cleaning"
+    EXAMPLES = "Chunks, packed rows and markers"
+    OUTPUT = "Output"
+    PHASES = "Phases"
+    TOKENS = "Tokens and words"
+    DATASETS = "Reading datasets"
+    FIELDS = "Reading a row's fields"
+    FILES = "Reading files"
+    PLAIN_TEXT = "Reading plain text"
+    RUNNING = "Running"
+
+
 def option(
-    help: str, *, kind: str | None = None, metavar: str | None = None, least: float = 0, most: float = 2**63 - 1
+    group: Group,
+    help: str,
+    *,
+    kind: str | None = None,
+    metavar: str | None = None,
+    least: float = 0,
+    most: float = 2**63 - 1,
 ) -> Meta:
     """Annotate a settings field.
 
@@ -18,7 +44,8 @@ def option(
     "escaped" (on the command line, \\n is a newline) or "sources" (each a location, or a mapping with a source's keys).
     `least` and `most` bound a number.
     """
-    return Meta(description=help, extra={"kind": kind, "metavar": metavar, "least": least, "most": most})
+    extra = {"group": group, "kind": kind, "metavar": metavar, "least": least, "most": most}
+    return Meta(description=help, extra=extra)
 
 
 @dataclass(frozen=True)
@@ -29,6 +56,7 @@ class Option:
     type: Any
     default: Any
     help: str
+    group: Group
     kind: str | None
     metavar: str | None
     least: float
@@ -45,6 +73,13 @@ class Option:
     @property
     def is_switch(self) -> bool:
         return get_args(self.type)[0] is bool
+
+    @property
+    def description(self) -> str:
+        """The help, with the default if that has a value."""
+        default = ",".join(self.default) if self.is_list else self.default
+        default = f"{self.default >> 20}MiB" if self.kind == "size" and default else default
+        return self.help if self.is_switch or default in (None, "") else f"{self.help} Default: {default}."
 
     @property
     def choices(self) -> tuple[str, ...]:

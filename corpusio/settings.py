@@ -12,7 +12,7 @@ from msgspec.structs import force_setattr, replace
 from corpusio import storage
 from corpusio.errors import decoding
 from corpusio.formats import FORMATS, TEXT_FORMAT, FormatName
-from corpusio.options import option, options_of
+from corpusio.options import Group, option, options_of
 from corpusio.sources.source import Source
 
 S = TypeVar("S", bound="Reading")
@@ -22,28 +22,32 @@ Split = Literal["train", "validation"]
 class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
     """A source with its place in a mix."""
 
-    weight: Annotated[float | None, option("Its share of train_units. Default: 1.", least=1e-9)] = None
-    train_units: Annotated[int | None, option("Its own training budget.", kind="quantity")] = None
+    weight: Annotated[float | None, option(Group.MIX, "Its share of train_units. Default: 1.", least=1e-9)] = None
+    train_units: Annotated[int | None, option(Group.MIX, "Its own training budget.", kind="quantity")] = None
     validation_units: Annotated[
-        int | None, option("Units to hold out from each source. Default: 0.", kind="quantity")
+        int | None, option(Group.COMMON, "Units to hold out from each source. Default: 0.", kind="quantity")
     ] = None
     validation_path: Annotated[
-        tuple[str, ...], option("Take validation from these files instead.", kind="location")
+        tuple[str, ...], option(Group.MIX, "Take validation from these files instead.", kind="location")
     ] = ()
-    validation_split: Annotated[str | None, option("Take validation from this split of the dataset instead.")] = None
-    max_epochs: Annotated[float, option("How often a source may repeat to meet its budget.", least=1e-9, most=1000)] = (
-        1.0
+    validation_split: Annotated[
+        str | None, option(Group.MIX, "Take validation from this split of the dataset instead.")
+    ] = None
+    max_epochs: Annotated[
+        float, option(Group.MIX, "How often a source may repeat to meet its budget.", least=1e-9, most=1000)
+    ] = 1.0
+    allow_special: Annotated[bool, option(Group.TOKENS, "Let text that spells a special token give that token.")] = (
+        False
     )
-    allow_special: Annotated[bool, option("Let text that spells a special token give that token.")] = False
 
     @property
     def gives_special(self) -> bool:
         """Whether its text is encoded with special tokens, as a chat template's must be."""
         return self.allow_special or self.chat_field is not None
 
-    epochs: Annotated[int | None, option("Take all of a source so many times, with no budget.", least=1, most=1000)] = (
-        None
-    )
+    epochs: Annotated[
+        int | None, option(Group.MIX, "Take all of a source so many times, with no budget.", least=1, most=1000)
+    ] = None
 
     @property
     def has_validation(self) -> bool:
@@ -51,18 +55,22 @@ class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
 
 
 class Reading(Struct, frozen=True, kw_only=True):
-    name: Annotated[str, option("Name in counts and file names. Default: from the input.")] = ""
+    name: Annotated[str, option(Group.OUTPUT, "Name in counts and file names. Default: from the input.")] = ""
     sources: tuple[MixSource, ...] = ()
 
 
 class Counting(Reading, frozen=True, kw_only=True):
-    allow_special: Annotated[bool, option("Let text that spells a special token give that token.")] = False
-    engine: Annotated[Literal["auto", "tokenizers"], option("The fastest exact encoder, or always the reference.")] = (
-        "auto"
+    allow_special: Annotated[bool, option(Group.TOKENS, "Let text that spells a special token give that token.")] = (
+        False
     )
-    segmenter: Annotated[Literal["icu", "words-segmentation"], option("What cuts text into words.")] = "icu"
+    engine: Annotated[
+        Literal["auto", "tokenizers"], option(Group.TOKENS, "The fastest exact encoder, or always the reference.")
+    ] = "auto"
+    segmenter: Annotated[Literal["icu", "words-segmentation"], option(Group.TOKENS, "What cuts text into words.")] = (
+        "icu"
+    )
     max_bytes_per_word: Annotated[
-        int | None, option("Count a longer word as several, never splitting a grapheme.", least=1)
+        int | None, option(Group.TOKENS, "Count a longer word as several, never splitting a grapheme.", least=1)
     ] = None
 
     def __post_init__(self) -> None:
@@ -71,83 +79,114 @@ class Counting(Reading, frozen=True, kw_only=True):
 
 
 class ExportSettings(Reading, frozen=True, kw_only=True):
-    num_shards: Annotated[int | None, option("Shards per source, with even rows.", kind="quantity", least=1)] = None
-    shard_size: Annotated[
-        int | None, option("Size of a shard before compression. Default: 256MB.", kind="size", least=1)
+    num_shards: Annotated[
+        int | None, option(Group.COMMON, "Shards per source, with even rows.", kind="quantity", least=1)
     ] = None
-    compression: Annotated[Literal["none", "gzip", "zstd"], option("How shards are compressed.")] = "gzip"
+    shard_size: Annotated[
+        int | None, option(Group.COMMON, "Size of a shard before compression. Default: 256MB.", kind="size", least=1)
+    ] = None
+    compression: Annotated[Literal["none", "gzip", "zstd"], option(Group.COMMON, "How shards are compressed.")] = "gzip"
 
 
 class CountSettings(Counting, frozen=True, kw_only=True):
     tokenizer: Annotated[
-        tuple[str, ...], option("A Hub name, a tokenizer.json or its folder. Repeat it to compare.", kind="model")
+        tuple[str, ...],
+        option(Group.COMMON, "A Hub name, a tokenizer.json or its folder. Repeat it to compare.", kind="model"),
     ] = ()
-    by: Annotated[str | None, option("Also count each value of this field.", metavar="FIELD")] = None
+    by: Annotated[str | None, option(Group.COMMON, "Also count each value of this field.", metavar="FIELD")] = None
 
 
 class PrepareSettings(Counting, frozen=True, kw_only=True):
-    tokenizer: Annotated[str | None, option("A Hub name, a tokenizer.json or its folder.", kind="model")] = None
-    format: Annotated[tuple[FormatName, ...], option(f"Any of {', '.join(FORMATS)}.", kind="names")] = (TEXT_FORMAT,)
-    keep_fields: Annotated[tuple[str, ...], option("Carry these fields into jsonl and parquet.", kind="names")] = ()
+    tokenizer: Annotated[
+        str | None, option(Group.COMMON, "A Hub name, a tokenizer.json or its folder.", kind="model")
+    ] = None
+    format: Annotated[tuple[FormatName, ...], option(Group.COMMON, f"Any of {', '.join(FORMATS)}.", kind="names")] = (
+        TEXT_FORMAT,
+    )
+    keep_fields: Annotated[
+        tuple[str, ...], option(Group.OUTPUT, "Carry these fields into jsonl and parquet.", kind="names")
+    ] = ()
     unit: Annotated[
         Literal["documents", "bytes", "chars", "words", "tokens"] | None,
-        option("What budgets and lengths count. Default: tokens with a tokenizer, else words."),
+        option(Group.MIX, "What budgets and lengths count. Default: tokens with a tokenizer, else words."),
     ] = None
     train_units: Annotated[
-        int | None, option("The training budget, over all sources. Default: everything.", kind="quantity")
+        int | None, option(Group.COMMON, "The training budget, over all sources. Default: everything.", kind="quantity")
     ] = None
-    only: Annotated[Split | None, option("Write one split of the plan. The other can be added later.")] = None
-    on_short: Annotated[Literal["fail", "take-all"], option("What to do when a source is smaller than its budget.")] = (
-        "fail"
+    only: Annotated[Split | None, option(Group.MIX, "Write one split of the plan. The other can be added later.")] = (
+        None
     )
+    on_short: Annotated[
+        Literal["fail", "take-all"], option(Group.MIX, "What to do when a source is smaller than its budget.")
+    ] = "fail"
     sample: Annotated[
-        Literal["auto", "full"], option("Select from as little of a large source as is safe, or from all of it.")
+        Literal["auto", "full"],
+        option(Group.MIX, "Select from as little of a large source as is safe, or from all of it."),
     ] = "auto"
     max_length: Annotated[
-        int | None, option("Cut documents into chunks of so many units.", kind="quantity", least=1)
+        int | None, option(Group.EXAMPLES, "Cut documents into chunks of so many units.", kind="quantity", least=1)
     ] = None
-    drop_remainder: Annotated[bool, option("Drop a document's last chunk if it is short.")] = False
+    drop_remainder: Annotated[bool, option(Group.EXAMPLES, "Drop a document's last chunk if it is short.")] = False
     pack: Annotated[
-        int | None, option("Lay whole documents into rows of so many tokens.", kind="quantity", least=1, most=2**31 - 1)
+        int | None,
+        option(
+            Group.EXAMPLES, "Lay whole documents into rows of so many tokens.", kind="quantity", least=1, most=2**31 - 1
+        ),
     ] = None
     pad_token: Annotated[
-        str | None, option("What fills a packed row. Default: the tokenizer's pad, else its end-of-text token.")
+        str | None,
+        option(Group.EXAMPLES, "What fills a packed row. Default: the tokenizer's pad, else its end-of-text token."),
     ] = None
     markers: Annotated[
         Literal["auto", "eos", "bos", "both", "none"],
-        option("Ids around each document. auto: an end-of-text id, where each trainer expects it."),
+        option(Group.EXAMPLES, "Ids around each document. auto: an end-of-text id, where each trainer expects it."),
     ] = "auto"
-    eos_token: Annotated[str | None, option("The end-of-text token. Default: from the tokenizer's config.")] = None
+    eos_token: Annotated[
+        str | None, option(Group.EXAMPLES, "The end-of-text token. Default: from the tokenizer's config.")
+    ] = None
     units_per_shard: Annotated[
-        int | None, option("Shard size. Default: 100M tokens, or the like in other units.", kind="quantity", least=1)
+        int | None,
+        option(Group.OUTPUT, "Shard size. Default: 100M tokens, or the like in other units.", kind="quantity", least=1),
     ] = None
     block_size: Annotated[
-        int | None, option("Cut LitData chunks at multiples of this many tokens.", kind="quantity", least=1)
+        int | None,
+        option(Group.OUTPUT, "Cut LitData chunks at multiples of this many tokens.", kind="quantity", least=1),
     ] = None
-    seed: Annotated[int, option("Decides the selection and the shuffle.")] = 42
-    no_shuffle: Annotated[bool, option("Keep documents in input order.")] = False
-    no_mix: Annotated[bool, option("Write a set of training shards per source.")] = False
-    dedup: Annotated[bool, option("Drop exact duplicates, across sources.")] = False
+    seed: Annotated[int, option(Group.MIX, "Decides the selection and the shuffle.")] = 42
+    no_shuffle: Annotated[bool, option(Group.OUTPUT, "Keep documents in input order.")] = False
+    no_mix: Annotated[bool, option(Group.OUTPUT, "Write a set of training shards per source.")] = False
+    dedup: Annotated[bool, option(Group.CLEANING, "Drop exact duplicates, across sources.")] = False
     after: Annotated[
         str | None,
         option(
+            Group.PHASES,
             "Continue this prepared folder: repeat nothing early, and keep its validation.",
             kind="location",
             metavar="DIR",
         ),
     ] = None
     seen: Annotated[
-        int | None, option("Only the first N training tokens of --after were trained on.", kind="quantity")
+        int | None,
+        option(Group.PHASES, "Only the first N training tokens of --after were trained on.", kind="quantity"),
     ] = None
-    near_dedup: Annotated[bool, option("Drop near-duplicates and exact ones, across sources.")] = False
+    near_dedup: Annotated[bool, option(Group.CLEANING, "Drop near-duplicates and exact ones, across sources.")] = False
     exclude: Annotated[
-        str | None, option("Leave out the documents whose ids or hashes this lists.", kind="location", metavar="FILE")
+        str | None,
+        option(
+            Group.CLEANING, "Leave out the documents whose ids or hashes this lists.", kind="location", metavar="FILE"
+        ),
     ] = None
     decontaminate: Annotated[
         tuple[Source, ...],
-        option("Leave out documents that hold items of this evaluation set. Repeat it for several.", kind="sources"),
+        option(
+            Group.CLEANING,
+            "Leave out documents that hold items of this evaluation set. Repeat it for several.",
+            kind="sources",
+        ),
     ] = ()
-    decontaminate_validation: Annotated[bool, option("Leave out documents that overlap the job's validation.")] = False
+    decontaminate_validation: Annotated[
+        bool, option(Group.CLEANING, "Leave out documents that overlap the job's validation.")
+    ] = False
 
     @property
     def has_validation(self) -> bool:
@@ -156,59 +195,84 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
 
 class AuditSettings(Reading, frozen=True, kw_only=True):
     against: Annotated[
-        tuple[Source, ...], option("An evaluation set to look for. Repeat it for several.", kind="sources")
+        tuple[Source, ...],
+        option(Group.COMMON, "An evaluation set to look for. Repeat it for several.", kind="sources"),
     ] = ()
     output: Annotated[
-        str | None, option("Also write the result to this file, as JSON.", kind="location", metavar="FILE")
+        str | None,
+        option(Group.COMMON, "Also write the result to this file, as JSON.", kind="location", metavar="FILE"),
     ] = None
 
 
 class TrainTokenizerSettings(Reading, frozen=True, kw_only=True):
-    model: Annotated[Literal["bpe", "unigram"], option("Byte-level BPE, or Unigram with Metaspace.")] = "bpe"
+    model: Annotated[Literal["bpe", "unigram"], option(Group.COMMON, "Byte-level BPE, or Unigram with Metaspace.")] = (
+        "bpe"
+    )
     vocab_size: Annotated[
         int | None,
-        option("Entries, special tokens included. Default: 8192 for bpe, 10000 for unigram.", kind="quantity"),
+        option(
+            Group.COMMON, "Entries, special tokens included. Default: 8192 for bpe, 10000 for unigram.", kind="quantity"
+        ),
     ] = None
     dropout: Annotated[
-        float | None, option("BPE dropout to save in the tokenizer, such as 0.1.", metavar="P", most=1)
+        float | None,
+        option(Group.VOCABULARY, "BPE dropout to save in the tokenizer, such as 0.1.", metavar="P", most=1),
     ] = None
-    no_prefix_space: Annotated[bool, option("Put no space before each text.")] = False
+    no_prefix_space: Annotated[bool, option(Group.VOCABULARY, "Put no space before each text.")] = False
     special_tokens: Annotated[
-        tuple[str, ...], option("Replace the special tokens. Each is TOKEN or ROLE=TOKEN, as eos=<end>.", kind="names")
+        tuple[str, ...],
+        option(
+            Group.VOCABULARY, "Replace the special tokens. Each is TOKEN or ROLE=TOKEN, as eos=<end>.", kind="names"
+        ),
     ] = ()
     sample_size: Annotated[
         int | Literal["all"] | None,
-        option("Train on at most this much text, or all. Default: 100MB, or 10MB for unigram.", kind="size", least=1),
+        option(
+            Group.COMMON,
+            "Train on at most this much text, or all. Default: 100MB, or 10MB for unigram.",
+            kind="size",
+            least=1,
+        ),
     ] = None
-    seed: Annotated[int, option("Decides the sample.")] = 42
+    seed: Annotated[int, option(Group.MIX, "Decides the sample.")] = 42
     unit: Annotated[
         Literal["documents", "bytes", "chars", "words", "tokens"] | None,
-        option("What a recipe's weights and budgets count. They set the sample's mix. Default: tokens."),
+        option(Group.MIX, "What a recipe's weights and budgets count. They set the sample's mix. Default: tokens."),
     ] = None
     train_units: Annotated[
-        int | None, option("The total that a recipe's weights share. It sets the mix, not the size.", kind="quantity")
+        int | None,
+        option(Group.MIX, "The total that a recipe's weights share. It sets the mix, not the size.", kind="quantity"),
     ] = None
-    archive: Annotated[bool, option("Also keep a copy in OUTPUT-<vocab size>.")] = False
+    archive: Annotated[bool, option(Group.OUTPUT, "Also keep a copy in OUTPUT-<vocab size>.")] = False
     push_to_hub: Annotated[
-        str | None, option("Also upload it to this Hub repository. A new one is private.", metavar="REPO")
+        str | None, option(Group.OUTPUT, "Also upload it to this Hub repository. A new one is private.", metavar="REPO")
     ] = None
 
 
 class PerplexitySettings(Reading, frozen=True, kw_only=True):
     model: Annotated[
-        str | None, option("A causal model with its tokenizer: a Hub name or a local folder.", kind="model")
+        str | None,
+        option(Group.COMMON, "A causal model with its tokenizer: a Hub name or a local folder.", kind="model"),
     ] = None
     window: Annotated[
-        int | None, option("Tokens seen at once. Default: the model's context, up to 2048.", kind="quantity", least=2)
+        int | None,
+        option(
+            Group.SCORING, "Tokens seen at once. Default: the model's context, up to 2048.", kind="quantity", least=2
+        ),
     ] = None
     stride: Annotated[
-        int | None, option("Tokens from one window to the next. Default: half a window.", kind="quantity", least=1)
+        int | None,
+        option(Group.SCORING, "Tokens from one window to the next. Default: half a window.", kind="quantity", least=1),
     ] = None
-    join: Annotated[str | None, option("What goes between documents. Default: two newlines.", kind="escaped")] = None
+    join: Annotated[
+        str | None, option(Group.SCORING, "What goes between documents. Default: two newlines.", kind="escaped")
+    ] = None
     max_tokens: Annotated[
-        int | None, option("Take only the first N tokens of each source.", kind="quantity", least=2)
+        int | None, option(Group.SCORING, "Take only the first N tokens of each source.", kind="quantity", least=2)
     ] = None
-    allow_special: Annotated[bool, option("Let text that spells a special token give that token.")] = False
+    allow_special: Annotated[bool, option(Group.TOKENS, "Let text that spells a special token give that token.")] = (
+        False
+    )
 
 
 # A recipe may hold the keys of any of these, so that one recipe serves every job.

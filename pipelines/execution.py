@@ -4,28 +4,33 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from corpusio.options import option
+from corpusio.options import Group, option
 
 
 class Execution(Struct, frozen=True, kw_only=True):
     """None of it changes a byte of any shard."""
 
-    output: Annotated[str | None, option("The folder to write, local or remote.", kind="location")] = None
-    overwrite: Annotated[bool, option("Replace what other settings wrote in the folder.")] = False
-    dry_run: Annotated[bool, option("Print the plan and write nothing.")] = False
-    full: Annotated[bool, option("Read every file again, reusing no saved count.")] = False
+    output: Annotated[str | None, option(Group.COMMON, "The folder to write, local or remote.", kind="location")] = None
+    overwrite: Annotated[bool, option(Group.OUTPUT, "Replace what other settings wrote in the folder.")] = False
+    dry_run: Annotated[bool, option(Group.COMMON, "Print the plan and write nothing.")] = False
+    full: Annotated[bool, option(Group.RUNNING, "Read every file again, reusing no saved count.")] = False
     work_dir: Annotated[
-        str | None, option("Where scratch data goes. Default: inside the output folder.", kind="location")
+        str | None,
+        option(Group.RUNNING, "Where scratch data goes. Default: inside the output folder.", kind="location"),
     ] = None
     cache: Annotated[
-        str | None, option("Keep ledgers and verdicts here, so that later runs need not measure.", kind="location")
+        str | None,
+        option(Group.RUNNING, "Keep ledgers and verdicts here, so that later runs need not measure.", kind="location"),
     ] = None
-    workers: Annotated[int | None, option("Worker processes. Default: every core.", least=1)] = None
+    workers: Annotated[int | None, option(Group.COMMON, "Worker processes. Default: every core.", least=1)] = None
     runner: Annotated[
-        str, option("DirectRunner, slurm, DaskRunner, FlinkRunner, DataflowRunner, ...", metavar="NAME")
+        str, option(Group.RUNNING, "DirectRunner, slurm, DaskRunner, FlinkRunner, DataflowRunner, ...", metavar="NAME")
     ] = "DirectRunner"
-    shared_disk: Annotated[bool, option("A cluster's workers have this machine's paths too.")] = False
+    shared_disk: Annotated[bool, option(Group.RUNNING, "A cluster's workers have this machine's paths too.")] = False
     hf_token_secret: Annotated[
-        str | None, option("The Secret Manager secret from which a cluster's workers take HF_TOKEN.", metavar="NAME")
+        str | None,
+        option(
+            Group.RUNNING, "The Secret Manager secret from which a cluster's workers take HF_TOKEN.", metavar="NAME"
+        ),
     ] = None
     beam_options: tuple[str, ...] = ()  # as on Beam's command line

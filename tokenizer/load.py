@@ -1,6 +1,5 @@
 """From a name to a TokenizerSpec, and from a spec back to a folder."""
 
-import difflib
 import functools
 import hashlib
 import json
@@ -14,6 +13,7 @@ import msgspec
 
 from corpusio import storage
 from corpusio.errors import InputError, UsageError
+from corpusio.spelling import did_you_mean
 from corpusio.storage import Written
 from tokenizer import hub
 from tokenizer.configs import Sibling, configs_of, lacking_special, with_added_tokens, with_tokens
@@ -178,10 +178,10 @@ def _id_of(token: str | None, spec: TokenizerSpec, reference: Reference) -> int 
     index = None if token is None else reference.vocabulary.token_to_id(token)
     if token is not None and index is None:
         special = [added["content"] for added in reference.added if added["special"]]
-        nearest = ", ".join(difflib.get_close_matches(token, special, n=5, cutoff=0))
+        examples = f", such as {', '.join(special[:5])}" if special else ""
         raise UsageError(
-            f"{spec.name} has no token {token!r}. Choose one from its vocabulary"
-            + (f", such as {nearest}." if nearest else ".")
+            f"{spec.name} has no token {token!r}. Choose one from its vocabulary{examples}."
+            + did_you_mean(token, special)
         )
     return index
 

@@ -17,8 +17,9 @@ from corpusio.settings import (
 from pipelines.execution import Execution
 from pipelines.results import Audit, Exported, Forecast, Perplexity, TrainedTokenizer, Verification
 from tokenloom.configure import RUNNING, Signature, as_words
+from tokenloom.keys import check_keywords
 from tokenloom.terminal import reporting
-from tokenloom.values import check_keys, convert
+from tokenloom.values import convert
 
 Location = str | os.PathLike[str]
 Input = Location | Sequence[Location] | None
@@ -35,7 +36,7 @@ def on_folder(folder: Location, options: dict[str, Any], names: Sequence[str]) -
     """How to run a job whose only input is a folder that Tokenloom wrote."""
     given = {key: value for key, value in options.items() if value is not None}
     beam_options, known = as_words(given.pop("beam_options", ())), options_of(Execution)
-    check_keys(given, names, "Unknown option")
+    check_keywords(given, [*names, "beam_options"])
     values = {key: convert(known[key], value, key) for key, value in (given | {"output": folder}).items()}
     return Execution(beam_options=beam_options, **values)
 

@@ -14,18 +14,26 @@ import click
 from corpusio.errors import TokenloomError, UsageError
 from pipelines.engine import beam_import
 from tokenloom import commands
+from tokenloom.help import Command, Commands
 from tokenloom.terminal import printable, reporting
 
 
 def _commands() -> list[click.Command]:
     modules = (import_module(f"{commands.__name__}.{module.name}") for module in iter_modules(commands.__path__))
-    return [value for module in modules for value in vars(module).values() if isinstance(value, click.Command)]
+    return [value for module in modules for value in vars(module).values() if isinstance(value, Command)]
 
 
-@click.group(commands=_commands(), context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=Commands,
+    commands=_commands(),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="tokenloom")
 def tokenloom() -> None:
-    """Turn text datasets into pretraining shards and exact counts."""
+    """Turn text datasets into pretraining shards and exact counts.
+
+    `tokenloom COMMAND --help` shows a command's options and an example.
+    """
 
 
 def run(arguments: list[str] | None = None) -> int:

@@ -2,19 +2,20 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.options import Option, options_of
-from corpusio.settings import JOB_SETTINGS, AuditSettings, CountSettings, MixSource, PrepareSettings, Reading, S
+from corpusio.settings import AuditSettings, CountSettings, MixSource, PrepareSettings, Reading, S
 from corpusio.sources.source import Source
 from pipelines.execution import Execution
 from tokenloom.chat import with_chats
+from tokenloom.keys import check_entry_keys, check_keywords, check_recipe_keys
 from tokenloom.names import check_name, default_name
-from tokenloom.values import check_keys, convert
+from tokenloom.recipe import Recipe, open_recipe
+from tokenloom.values import convert
 
 RUNNING = ("workers", "runner", "work_dir", "shared_disk", "hf_token_secret")
 _PREPARING = options_of(PrepareSettings).keys() - options_of(CountSettings).keys()
@@ -49,16 +50,17 @@ class Signature(Generic[S]):
     def configure(self, given: dict[str, Any], as_flags: bool = False) -> tuple[S, Execution]:
         """`given` may also hold `recipe` and `beam_options`. None stands for an option left out."""
         given = {key: value for key, value in given.items() if value is not None}
-        recipe_url, beam_options = given.pop("recipe", None), given.pop("beam_options", ())
-        check_keys(given, self.options, "Unknown option")
+        check_keywords(given, [*self.options, "recipe", "beam_options"])
+        given_recipe, beam_options = given.pop("recipe", None), given.pop("beam_options", ())
         called = {
             key: convert(self.options[key], value, self.options[key].flag if as_flags else key)
             for key, value in given.items()
         }
-        ways = [recipe_url, called.get("path"), called.get("dataset")]
+        ways = [given_recipe, called.get("path"), called.get("dataset")]
         if sum(map(bool, ways)) != 1:
             raise UsageError("Give exactly one input: files, folders or URLs; or --dataset NAME; or --recipe FILE.")
-        shared, own = self._read_recipe(storage.absolute(str(recipe_url))) if recipe_url else ({}, [{}])
+        recipe = open_recipe(given_recipe) if given_recipe else None
+        shared, own = self._values_of(recipe) if recipe else ({}, [{}])
 
         for key in _CLEANING & called.keys():
             if any(values.get(key, called[key]) != called[key] for values in (shared, *own)):
@@ -70,38 +72,35 @@ class Signature(Generic[S]):
 
         sources = [only(shared, self.source_options) | each | only(called, self.source_options) for each in own]
         values = shared | called
-        if not recipe_url and "name" in values:
+        if not recipe and "name" in values:
             sources[0]["name"] = values["name"]
         for source in sources:
             source.setdefault("name", default_name(source.get("dataset") or source["path"][0]))
-        values.setdefault("name", sources[0]["name"] if len(sources) == 1 else default_name(str(recipe_url)))
+        values.setdefault("name", recipe.name if recipe and len(sources) > 1 else sources[0]["name"])
         values["allow_special"] = all(source.get("allow_special") for source in sources)
         settings = self.settings(
             sources=tuple(MixSource(**each) for each in sources), **only(values, options_of(self.settings))
         )
         _check(settings)
-        if recipe_url and isinstance(settings, PrepareSettings) and settings.unit is None and _has_budgets(settings):
+        if recipe and isinstance(settings, PrepareSettings) and settings.unit is None and _has_budgets(settings):
             raise UsageError(
-                f"{recipe_url} has budgets, so it must say what they count. Add `unit: tokens`, or another."
+                f"{recipe.place} has budgets, so it must say what they count. Add `unit: tokens`, or another."
             )
         settings = with_chats(settings, shared.get(_RECIPE_TOKENIZERS, ()))
         return settings, Execution(beam_options=as_words(beam_options), **only(values, self.execution))
 
-    def _read_recipe(self, url: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    def _values_of(self, opened: Recipe) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """Its values for this job, and those of each source. Keys that only other jobs heed are passed over."""
-        from tokenloom.recipe import read_recipe
-
-        recipe, name, folder = read_recipe(url), storage.redact(url), storage.redact(url).rpartition("/")[0] or "/"
+        recipe, name, folder = dict(opened.values), opened.place, opened.folder
         source_options = options_of(MixSource)
-        every_job = {key for each in (*JOB_SETTINGS, Execution) for key in options_of(each)}
-        check_keys(recipe, {"sources", *every_job, *source_options} - {"weight"}, f"{name}: unknown key")
+        check_recipe_keys(recipe, name)
 
-        def converted(values: dict[str, Any], options: dict[str, Option], place: str) -> dict[str, Any]:
+        def converted(values: Mapping[str, Any], options: dict[str, Option], place: str) -> dict[str, Any]:
             known = {key: value for key, value in values.items() if key in options and value is not None}
             return {key: convert(options[key], value, f"{place}: {key}", folder) for key, value in known.items()}
 
         entries = recipe.get("sources", [{key: recipe[key] for key in _WHICH_DATA if key in recipe}])
-        if not (entries and isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
+        if not (entries and isinstance(entries, list | tuple) and all(isinstance(entry, Mapping) for entry in entries)):
             raise UsageError(f"{name}: `sources` must be a list, with entries such as `- {{name: web, path: data/}}`.")
         if self.settings is not PrepareSettings and recipe.keys() & _PREPARING:
             recipe.pop("output", None)  # that folder is for the shards
@@ -110,7 +109,7 @@ class Signature(Generic[S]):
         shared, sources = converted(recipe, self.options, name), []
         for number, entry in enumerate(entries, 1):
             place = f"{name}, source {entry.get('name') or number}"
-            check_keys(entry, source_options, f"{place}: unknown key")
+            check_entry_keys(entry, source_options, place)
             sources.append(converted(entry, source_options, place))
             if sum(bool((shared | sources[-1]).get(key)) for key in _WHICH_DATA) != 1:
                 raise UsageError(f"{place}: give it either `path` or `dataset`.")

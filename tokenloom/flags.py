@@ -9,31 +9,31 @@ from typing import Any
 import click
 
 from corpusio.errors import UsageError
-from corpusio.options import Option, options_of
+from corpusio.options import Group, Option, options_of
 from corpusio.settings import S
 from pipelines.execution import Execution
 from tokenloom.api import on_folder
 from tokenloom.configure import Signature
+from tokenloom.help import Command, Flag, flag_hint
 
 _METAVARS = {"quantity": "N", "size": "SIZE", "location": "PATH", "sources": "PATH", "model": "NAME", "names": "A,B"}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\"}
-_AS_JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
+_AS_JSON = Flag(Group.COMMON, ["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
 _HELD_OUT = {"--validation-path": "validation", "--decontaminate": "a benchmark", "--against": "a benchmark"}
 _PASS_UNKNOWN = {"ignore_unknown_options": True}
 _BEAM_HELP = "With --runner, Beam's own options go through as Beam spells them, such as --temp_location."
 
 
-def _flag(option: Option) -> click.Option:
+def _flag(option: Option) -> Flag:
     if option.is_switch:
-        return click.Option([option.flag], is_flag=True, default=None, help=option.help)
-    default = ",".join(option.default) if option.is_list else option.default
-    default = f"{option.default >> 20}MiB" if option.kind == "size" and default else default
+        return Flag(option.group, [option.flag], is_flag=True, default=None, help=option.help)
     metavar = option.metavar or _METAVARS.get(option.kind or "") or "|".join(option.choices)
-    return click.Option(
+    return Flag(
+        option.group,
         [option.flag],
         multiple=True,  # so that a repeated flag can be refused instead of half ignored
         metavar=metavar or ("N" if re.search(r"\b(int|float)\b", str(option.type.__origin__)) else "TEXT"),
-        help=option.help + (f" Default: {default}." if default not in (None, "") else ""),
+        help=option.description,
     )
 
 
@@ -56,17 +56,13 @@ def _split(words: Iterable[str], context: click.Context) -> tuple[list[str], lis
     words = list(words)
     if not any(word.startswith("-") for word in words):
         return words, []
-    import difflib
-
     from pipelines.engine.beam_options import parse
 
     arguments = parse(words)[1]
     for word in arguments:
         if word.startswith("-"):
-            flags = [flag for parameter in context.command.params for flag in parameter.opts]
-            nearest = difflib.get_close_matches(name := word.partition("=")[0], flags, 1)
-            hint = f"Did you mean {nearest[0]}?" if nearest else "See --help."
-            raise UsageError(f"Neither `tokenloom {context.command.name}` nor Beam has an option {name}. {hint}")
+            hint = flag_hint(name := word.partition("=")[0], context) or " See --help."
+            raise UsageError(f"Neither `tokenloom {context.command.name}` nor Beam has an option {name}.{hint}")
     left = list(arguments)
     beam_options: list[str] = []
     for word in words:
@@ -104,7 +100,7 @@ def input_command(signature: Signature[S]) -> Callable[[Callable[[S, Execution, 
             given = _values(options, given) | {"path": paths or None, "recipe": recipe, "beam_options": beam_options}
             return function(*signature.configure(given, as_flags=True), as_json)
 
-        recipe = click.Option(["--recipe"], metavar="FILE", help="A YAML file of sources and settings, as INPUT.")
+        recipe = Flag(Group.COMMON, ["--recipe"], metavar="FILE", help="A YAML file of sources and settings, as INPUT.")
         order = sorted(options.values(), key=lambda option: option.name != "output")
         parameters = [click.Argument(["input"], nargs=-1), recipe, *map(_flag, order), _AS_JSON]
         return _command(function, callback, parameters, "runner" in options)
@@ -133,4 +129,4 @@ def folder_command(*names: str) -> Callable[[Callable[[Execution, bool], int | N
 
 def _command(function: Callable, callback: Callable, parameters: list[click.Parameter], on_beam: bool) -> click.Command:
     name, epilog = function.__name__.replace("_", "-"), _BEAM_HELP if on_beam else None
-    return click.Command(name, _PASS_UNKNOWN if on_beam else {}, callback, parameters, function.__doc__, epilog)
+    return Command(name, _PASS_UNKNOWN if on_beam else {}, callback, parameters, function.__doc__, epilog)

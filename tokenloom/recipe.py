@@ -1,17 +1,40 @@
-"""Reading a recipe's YAML as plain text values."""
+"""A recipe's plain values, from a dict or from YAML."""
 
-from typing import Any
-
-import yaml
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from corpusio import storage
 from corpusio.errors import UsageError
+from tokenloom.names import default_name
 
 _MAX_BYTES = 4_000_000
 
 
-def read_recipe(url: str) -> dict[str, Any]:
+class Recipe(NamedTuple):
+    values: Mapping[str, Any]
+    place: str  # in messages
+    name: str  # of its mix, unless it gives one
+    folder: str | None  # where its relative paths start. None is the current folder
+
+
+def open_recipe(given: object) -> Recipe:
+    if isinstance(given, Mapping):
+        return Recipe(given, "The recipe", "mix", None)
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(
+            f"recipe cannot be of type {type(given).__name__}. Give the path of a YAML file, "
+            "or a dict such as {'sources': [{'path': 'data/'}]}."
+        )
+    url = storage.absolute(path := os.fspath(given))
+    place = storage.redact(url)
+    return Recipe(_read_yaml(url), place, default_name(path), place.rpartition("/")[0] or "/")
+
+
+def _read_yaml(url: str) -> dict[str, Any]:
     """Every scalar stays text until its key's type is known. YAML's own guesses make Norwegian's `no` false."""
+    import yaml
+
     name = storage.redact(url)
     if (entry := storage.stat(url)) is None:
         raise UsageError(f"{name}: no such recipe. Check the path.")
@@ -33,6 +56,8 @@ def read_recipe(url: str) -> dict[str, Any]:
 
 
 def _plain(node: Any, name: str, depth: int) -> Any:
+    import yaml
+
     place = f"{name}, line {node.start_mark.line + 1}"
     if isinstance(node, yaml.ScalarNode):
         return None if node.tag.endswith(":null") else node.value

@@ -1,9 +1,8 @@
 """Settings as people type them, in a flag, a recipe or a call, turned into their declared types."""
 
-import difflib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -13,6 +12,8 @@ from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.options import Option, options_of
 from corpusio.sources.source import Source
+from corpusio.spelling import did_you_mean
+from tokenloom.keys import check_entry_keys
 from tokenloom.names import check_name, named_apart
 
 _QUANTITIES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
@@ -68,7 +69,7 @@ def _source(entry: Any, place: str, base: str | None) -> Source:
     options = options_of(Source)
     if not isinstance(entry, Mapping):
         return Source(path=convert(options["path"], [entry], place, base))
-    check_keys(map(str, entry), options, f"{place}: unknown key")
+    check_entry_keys(entry, options, place)
     given = {key: value for key, value in entry.items() if value is not None}
     source = Source(**{key: convert(options[key], value, f"{place}: {key}", base) for key, value in given.items()})
     if bool(source.path) == bool(source.dataset):
@@ -84,14 +85,9 @@ def _source(entry: Any, place: str, base: str | None) -> Source:
     return source
 
 
-def check_keys(keys: Iterable[str], known: Iterable[str], problem: str) -> None:
-    for key in sorted(set(keys) - set(known)):
-        nearest = difflib.get_close_matches(key.replace("-", "_").lower(), list(known), 1, cutoff=0)
-        raise UsageError(f"{problem} {key!r}. Did you mean {nearest[0]!r}?")
-
-
 def convert(option: Option, value: Any, place: str, base: str | None = None) -> Any:
     """`place` is how the user named the option, and `base` the folder at which a relative path starts."""
+    items = [value]
     try:
         if option.is_list:
             items = list(value) if isinstance(value, list | tuple) else [value]
@@ -114,4 +110,5 @@ def convert(option: Option, value: Any, place: str, base: str | None = None) -> 
         problem = re.sub(r"`| \| null|, got.*", "", str(error))
         if choices := ", ".join(option.choices):
             problem = f"{problem}, or {choices}" if option.kind == "size" else f"choose from {choices}"
-        raise UsageError(f"{place} cannot be {value!r}: {problem[0].lower()}{problem[1:]}.") from None
+        hints = (did_you_mean(str(item), option.choices) for item in items if item not in option.choices)
+        raise UsageError(f"{place} cannot be {value!r}: {problem[0].lower()}{problem[1:]}.{next(hints, '')}") from None

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Struct
 
-from corpusio.options import option
+from corpusio.options import Group, option
 
 Kind = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "warc"]
 Quoting = Literal["standard", "backslash", "none"]
@@ -23,53 +23,73 @@ class Chat(Struct, frozen=True):
 
 
 class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    name: Annotated[str, option("Name in counts and file names. Default: from the input.")] = ""
-    path: Annotated[tuple[str, ...], option("Files, folders, globs or URLs.", kind="location")] = ()
+    name: Annotated[str, option(Group.OUTPUT, "Name in counts and file names. Default: from the input.")] = ""
+    path: Annotated[tuple[str, ...], option(Group.COMMON, "Files, folders, globs or URLs.", kind="location")] = ()
     dataset: Annotated[
-        str | None, option("A Hub dataset, or a local `datasets` folder.", kind="model", metavar="NAME")
+        str | None, option(Group.DATASETS, "A Hub dataset, or a local `datasets` folder.", kind="model", metavar="NAME")
     ] = None
-    config: Annotated[str | None, option("The dataset's configuration.")] = None
-    split: Annotated[str | None, option("The split of a dataset or prepared folder. Default: train.")] = None
-    revision: Annotated[str | None, option("The dataset's branch, tag or commit.")] = None
+    config: Annotated[str | None, option(Group.DATASETS, "The dataset's configuration.")] = None
+    split: Annotated[
+        str | None, option(Group.DATASETS, "The split of a dataset or prepared folder. Default: train.")
+    ] = None
+    revision: Annotated[str | None, option(Group.DATASETS, "The dataset's branch, tag or commit.")] = None
 
-    text_field: Annotated[str | None, option("The field with the text, such as meta.body. Default: text.")] = None
+    text_field: Annotated[
+        str | None, option(Group.COMMON, "The field with the text, such as meta.body. Default: text.")
+    ] = None
     text_template: Annotated[
-        str | None, option("Build the text from fields, as in '{title}\\n\\n{body}'.", kind="escaped")
+        str | None, option(Group.FIELDS, "Build the text from fields, as in '{title}\\n\\n{body}'.", kind="escaped")
     ] = None
     join_lists: Annotated[
-        str | None, option("Where the text is a list of strings, join them with this.", kind="escaped", metavar="S")
+        str | None,
+        option(Group.FIELDS, "Where the text is a list of strings, join them with this.", kind="escaped", metavar="S"),
     ] = None
-    chat_field: Annotated[str | None, option("The field with a conversation's messages, in place of text.")] = None
+    chat_field: Annotated[
+        str | None, option(Group.FIELDS, "The field with a conversation's messages, in place of text.")
+    ] = None
     chat_template: Annotated[
-        str | None, option("A Jinja chat template. Default: the tokenizer's.", kind="location", metavar="FILE")
+        str | None,
+        option(Group.FIELDS, "A Jinja chat template. Default: the tokenizer's.", kind="location", metavar="FILE"),
     ] = None
     chat: Chat | None = None  # follows from those two and the tokenizer
-    id_field: Annotated[str | None, option("The field with each document's id.")] = None
-    language: Annotated[str | None, option("A language tag for every document, such as tha_Thai.")] = None
-    language_field: Annotated[str | None, option("The field with each document's language tag.")] = None
+    id_field: Annotated[str | None, option(Group.FIELDS, "The field with each document's id.")] = None
+    language: Annotated[str | None, option(Group.FIELDS, "A language tag for every document, such as tha_Thai.")] = None
+    language_field: Annotated[str | None, option(Group.FIELDS, "The field with each document's language tag.")] = None
     where: Annotated[
-        str | None, option("Keep only rows that meet a condition, such as 'score >= 3'.", metavar="EXPR")
+        str | None,
+        option(Group.CLEANING, "Keep only rows that meet a condition, such as 'score >= 3'.", metavar="EXPR"),
     ] = None
 
-    input_format: Annotated[Kind | None, option("Read files as this, whatever their extension.")] = None
-    encoding: Annotated[str, option("The encoding of text files, such as utf-16 or cp1252.")] = "utf-8"
-    records_field: Annotated[str | None, option("The field of a JSON file that holds its rows, such as data.")] = None
-    no_header: Annotated[bool, option("CSV and TSV files have no header: name the columns 1, 2, 3.")] = False
-    quoting: Annotated[
-        Quoting | None, option('How CSV and TSV write a quote inside a cell: as "", as \\", or with no quoting.')
+    input_format: Annotated[Kind | None, option(Group.FILES, "Read files as this, whatever their extension.")] = None
+    encoding: Annotated[str, option(Group.FILES, "The encoding of text files, such as utf-16 or cp1252.")] = "utf-8"
+    records_field: Annotated[
+        str | None, option(Group.FILES, "The field of a JSON file that holds its rows, such as data.")
     ] = None
-    limit: Annotated[int | None, option("Read only the first ROWS rows.", kind="quantity", metavar="ROWS", least=1)] = (
-        None
+    no_header: Annotated[bool, option(Group.FILES, "CSV and TSV files have no header: name the columns 1, 2, 3.")] = (
+        False
     )
+    quoting: Annotated[
+        Quoting | None,
+        option(Group.FILES, 'How CSV and TSV write a quote inside a cell: as "", as \\", or with no quoting.'),
+    ] = None
+    limit: Annotated[
+        int | None, option(Group.FILES, "Read only the first ROWS rows.", kind="quantity", metavar="ROWS", least=1)
+    ] = None
     on_bad_row: Annotated[
-        Literal["fail", "skip"], option("Stop at a row that cannot be read, or count and list it.")
+        Literal["fail", "skip"], option(Group.FILES, "Stop at a row that cannot be read, or count and list it.")
     ] = "fail"
-    max_document_size: Annotated[int, option("Refuse a longer row or document.", kind="size", least=1)] = 64 * 2**20
+    max_document_size: Annotated[int, option(Group.FILES, "Refuse a longer row or document.", kind="size", least=1)] = (
+        64 * 2**20
+    )
 
-    documents: Annotated[DocumentMode, option("What a document is in plain text.")] = "file"
-    separator: Annotated[str | None, option("Cut plain text into documents at this string.", kind="escaped")] = None
-    strip_headings: Annotated[bool, option("Drop WikiText's '= Heading =' lines.")] = False
-    detokenize: Annotated[Literal["wikitext"] | None, option("Undo WikiText's @-@ and spaced punctuation.")] = None
+    documents: Annotated[DocumentMode, option(Group.PLAIN_TEXT, "What a document is in plain text.")] = "file"
+    separator: Annotated[
+        str | None, option(Group.PLAIN_TEXT, "Cut plain text into documents at this string.", kind="escaped")
+    ] = None
+    strip_headings: Annotated[bool, option(Group.PLAIN_TEXT, "Drop WikiText's '= Heading =' lines.")] = False
+    detokenize: Annotated[
+        Literal["wikitext"] | None, option(Group.PLAIN_TEXT, "Undo WikiText's @-@ and spaced punctuation.")
+    ] = None
 
     @property
     def content_options(self) -> dict[str, object]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from corpusio.errors import UsageError
+from corpusio.spelling import did_you_mean
 from pipelines.engine.beam_import import quiet_beam
 from pipelines.execution import Execution
 
@@ -46,7 +47,7 @@ def runner_name(execution: Execution) -> str:
             return name
     raise UsageError(
         f"Tokenloom has no runner {execution.runner!r}. Use DirectRunner, slurm, DaskRunner, DataflowRunner, "
-        "FlinkRunner or, for any other job server, PortableRunner."
+        f"FlinkRunner or, for any other job server, PortableRunner.{did_you_mean(execution.runner, _RUNNERS)}"
     )
 
 

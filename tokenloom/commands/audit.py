@@ -14,7 +14,14 @@ contaminated documents: training documents that hold much of one item, or that a
 
 @input_command(AUDIT)
 def audit(settings: AuditSettings, execution: Execution, as_json: bool) -> None:
-    """Find benchmarks, or a prepared folder's own validation, in INPUT's training text."""
+    """Find benchmarks or validation in the training text.
+
+    INPUT is a prepared folder, whose own validation is looked for too, or any other data.
+
+    \b
+    Example:
+      tokenloom audit shards/ --against gsm8k.jsonl
+    """
     from pipelines.audit.job import audit
 
     result = audit(settings, execution)

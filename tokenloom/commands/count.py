@@ -14,7 +14,14 @@ _FILES_SHOWN = 20
 
 @input_command(COUNT)
 def count(settings: CountSettings, execution: Execution, as_json: bool) -> None:
-    """Count INPUT's documents, bytes, characters, words and tokens."""
+    """Count documents, bytes, characters, words and tokens.
+
+    INPUT is files, folders, globs or URLs. --dataset or --recipe may stand in its place.
+
+    \b
+    Example:
+      tokenloom count data/ --tokenizer openai-community/gpt2 --output counts/
+    """
     from pipelines.count.job import count
 
     _print(*count(settings, execution), as_json)
@@ -22,7 +29,14 @@ def count(settings: CountSettings, execution: Execution, as_json: bool) -> None:
 
 @folder_command("full", *RUNNING)
 def recount(execution: Execution, as_json: bool) -> None:
-    """Repeat the count saved in DIR, reading only what is new or changed."""
+    """Repeat a saved count, reading only new or changed files.
+
+    DIR is the --output of an earlier count.
+
+    \b
+    Example:
+      tokenloom recount counts/
+    """
     from pipelines.count.job import recount
 
     _print(*recount(execution), as_json)

@@ -7,7 +7,14 @@ from tokenloom.printing import describe_rows, print_json, say, size, warn_of_rej
 
 @input_command(EXPORT)
 def export(settings: ExportSettings, execution: Execution, as_json: bool) -> None:
-    """Write INPUT to JSONL shards, every row once and in order."""
+    """Write every row, once and in order, to JSONL shards.
+
+    INPUT is files, folders, globs or URLs. --dataset or --recipe may stand in its place.
+
+    \b
+    Example:
+      tokenloom export data/ --output exported/ --shard-size 100MB
+    """
     from pipelines.export.job import export
 
     result = export(settings, execution)

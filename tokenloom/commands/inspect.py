@@ -10,6 +10,7 @@ from corpusio.formats import FORMATS, FormatName
 from corpusio.options import options_of
 from corpusio.settings import PrepareSettings
 from tokenloom.commands.prepare import print_prepared
+from tokenloom.help import Command
 from tokenloom.printing import describe_rows, print_counts, print_json, print_table, say, size
 from tokenloom.values import convert
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _SHAPES = {"--example": "SPLIT:N", "--tokens": "SPLIT:START:STOP", "--trace": "SPLIT:OFFSET", "--packed-row": "SPLIT:N"}
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("dir")
 @click.option("--example", metavar=_SHAPES["--example"], help="Decode an example. The first is 0.")
 @click.option(
@@ -51,9 +52,14 @@ _SHAPES = {"--example": "SPLIT:N", "--tokens": "SPLIT:START:STOP", "--trace": "S
 def inspect(
     dir: str, format: FormatName | None, context: int, hashes: bool, as_json: bool, **lookups: str | None
 ) -> None:
-    """Summarise DIR, decode part of it, or trace a token to its row.
+    """Summarise a folder, decode part of it, or trace a token.
 
     Offsets start at 0 and run through a split's shards in the order of their sorted names.
+
+    \b
+    Examples:
+      tokenloom inspect shards/
+      tokenloom inspect shards/ --trace train:1000000
     """
     from pipelines.inspect.summary import summarise
 

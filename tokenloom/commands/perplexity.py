@@ -10,7 +10,14 @@ from tokenloom.printing import print_json, print_table, say
 
 @input_command(PERPLEXITY)
 def perplexity(settings: PerplexitySettings, execution: Execution, as_json: bool) -> None:
-    """Score INPUT, or a prepared folder's validation split, under a causal model."""
+    """Score text under a causal language model.
+
+    INPUT is a prepared folder, whose validation split is scored, or any other data.
+
+    \b
+    Example:
+      tokenloom perplexity shards/ --model openai-community/gpt2
+    """
     from pipelines.perplexity.job import perplexity
 
     result = perplexity(settings, execution)

@@ -29,7 +29,16 @@ if TYPE_CHECKING:
 
 @input_command(PREPARE)
 def prepare(settings: PrepareSettings, execution: Execution, as_json: bool) -> None:
-    """Select, shuffle, chunk and tokenize INPUT into shards that trainers open."""
+    """Select, shuffle and tokenize text into training shards.
+
+    INPUT is files, folders, globs or URLs. --dataset or --recipe may stand in its place.
+
+    \b
+    Examples:
+      tokenloom prepare data/ --output shards/ --format megatron \\
+          --tokenizer openai-community/gpt2 --validation-units 5M --dedup
+      tokenloom prepare --recipe mix.yaml --output shards/ --dry-run
+    """
     if execution.dry_run:
         from pipelines.prepare.dry_run import forecast
 

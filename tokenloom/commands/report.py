@@ -5,14 +5,22 @@ import click
 from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import REPORT
+from tokenloom.help import Command
 from tokenloom.printing import say
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("dir")
 @click.option("--output", metavar="FILE", help=f"Where to write the page, local or remote. Default: DIR/{REPORT}.")
 def report(dir: str, output: str | None) -> None:
-    """Write one self-contained HTML page about a counted or prepared DIR."""
+    """Write an HTML page about a counted or prepared folder.
+
+    The page is one self-contained file.
+
+    \b
+    Example:
+      tokenloom report shards/
+    """
     from pipelines.inspect.summary import summarise
     from tokenloom.report.counted import counted_page
     from tokenloom.report.page import render

@@ -8,7 +8,14 @@ from tokenloom.printing import describe_rows, print_json, print_table, say, size
 
 @input_command(TRAIN_TOKENIZER)
 def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution, as_json: bool) -> None:
-    """Train a BPE or Unigram tokenizer on a seeded sample of INPUT, or BPE on all of it."""
+    """Train a BPE or Unigram tokenizer.
+
+    It learns from a seeded sample of INPUT. BPE can also learn from all of it.
+
+    \b
+    Example:
+      tokenloom train-tokenizer data/ --output tokenizer/ --vocab-size 32k
+    """
     from pipelines.train_tokenizer.job import train_tokenizer
 
     result = train_tokenizer(settings, execution)

@@ -11,7 +11,14 @@ _RESTORE = "Restore the faulty files, or run the job again with --overwrite and 
 
 @folder_command(*RUNNING)
 def verify(execution: Execution, as_json: bool) -> int:
-    """Prove that an exported or prepared DIR is whole, or name each faulty file."""
+    """Prove that a folder is whole, or name each faulty file.
+
+    DIR is a folder that export or prepare wrote.
+
+    \b
+    Example:
+      tokenloom verify shards/
+    """
     from pipelines.verify.job import UNLISTED, verify
 
     result = verify(execution)

@@ -1,0 +1,57 @@
+"""How commands describe themselves: whole summaries, flags in groups, and near spellings of unknown names."""
+
+from typing import Any
+
+import click
+
+from corpusio.options import Group
+from corpusio.spelling import did_you_mean
+
+_FLAG_WIDTH = 26
+
+
+class Flag(click.Option):
+    def __init__(self, group: Group, names: list[str], **settings: Any) -> None:
+        super().__init__(names, **settings)
+        self.group = group
+
+
+class Command(click.Command):
+    """Its docstring's first paragraph is its summary."""
+
+    def get_short_help_str(self, limit: int = 45) -> str:
+        """In a narrow terminal it wraps, where click would cut it off."""
+        return " ".join((self.help or "").partition("\n\n")[0].split())
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        parameters = self.get_params(ctx)
+        if not any(isinstance(each, Flag) for each in parameters):
+            super().format_options(ctx, formatter)
+            return
+        rows: dict[Group, list[tuple[str, str]]] = {group: [] for group in Group}
+        for each in parameters:
+            if isinstance(each, click.Option) and (row := each.get_help_record(ctx)):
+                rows[each.group if isinstance(each, Flag) else Group.COMMON].append(row)
+        for group in filter(rows.get, Group):
+            with formatter.section(group.value):  # in every group, the descriptions start in the same column
+                formatter.write_dl([(flag.ljust(_FLAG_WIDTH), text) for flag, text in rows[group]], _FLAG_WIDTH)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(f"{error.message}{flag_hint(error.option_name, ctx)}", ctx) from None
+
+
+class Commands(click.Group, Command):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in self.commands and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}.{did_you_mean(args[0], self.commands)}")
+        return super().resolve_command(ctx, args)
+
+
+def flag_hint(typed: str, context: click.Context) -> str:
+    flags = (flag for each in context.command.get_params(context) for flag in each.opts if flag.startswith("--"))
+    return did_you_mean(typed, flags)
