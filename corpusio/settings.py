@@ -17,6 +17,7 @@ from corpusio.sources.source import Source
 
 S = TypeVar("S", bound="Reading")
 Split = Literal["train", "validation"]
+Unit = Literal["documents", "bytes", "chars", "words", "tokens"]
 
 
 class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
@@ -107,7 +108,7 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
         tuple[str, ...], option(Group.OUTPUT, "Carry these fields into jsonl and parquet.", kind="names")
     ] = ()
     unit: Annotated[
-        Literal["documents", "bytes", "chars", "words", "tokens"] | None,
+        Unit | None,
         option(Group.MIX, "What budgets and lengths count. Default: tokens with a tokenizer, else words."),
     ] = None
     train_units: Annotated[
@@ -236,7 +237,7 @@ class TrainTokenizerSettings(Reading, frozen=True, kw_only=True):
     ] = None
     seed: Annotated[int, option(Group.MIX, "Decides the sample.")] = 42
     unit: Annotated[
-        Literal["documents", "bytes", "chars", "words", "tokens"] | None,
+        Unit | None,
         option(Group.MIX, "What a recipe's weights and budgets count. They set the sample's mix. Default: tokens."),
     ] = None
     train_units: Annotated[

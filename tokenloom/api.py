@@ -1,8 +1,7 @@
 """The jobs as functions. Their keyword options are the command's flags, in snake_case."""
 
-import os
-from collections.abc import Sequence
-from typing import Any, Literal, overload
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Unpack, overload
 
 from corpusio.folders.counts import TokenCounts
 from corpusio.options import options_of
@@ -17,12 +16,22 @@ from corpusio.settings import (
 from pipelines.execution import Execution
 from pipelines.results import Audit, Exported, Forecast, Perplexity, TrainedTokenizer, Verification
 from tokenloom.configure import RUNNING, Signature, as_words
+from tokenloom.docstrings import with_keywords
 from tokenloom.keys import check_keywords
+from tokenloom.keywords import (
+    AuditKeywords,
+    CountKeywords,
+    ExportKeywords,
+    Input,
+    Location,
+    PerplexityKeywords,
+    PrepareKeywords,
+    RecountKeywords,
+    RunKeywords,
+    TrainTokenizerKeywords,
+)
 from tokenloom.terminal import reporting
 from tokenloom.values import convert
-
-Location = str | os.PathLike[str]
-Input = Location | Sequence[Location] | None
 
 EXPORT = Signature(ExportSettings, ("output", "overwrite", *RUNNING))
 COUNT = Signature(CountSettings, ("output", "full", *RUNNING))
@@ -32,7 +41,7 @@ TRAIN_TOKENIZER = Signature(TrainTokenizerSettings, ("output", "overwrite", *RUN
 PERPLEXITY = Signature(PerplexitySettings, ("workers",))
 
 
-def on_folder(folder: Location, options: dict[str, Any], names: Sequence[str]) -> Execution:
+def on_folder(folder: Location, options: Mapping[str, Any], names: Sequence[str]) -> Execution:
     """How to run a job whose only input is a folder that Tokenloom wrote."""
     given = {key: value for key, value in options.items() if value is not None}
     beam_options, known = as_words(given.pop("beam_options", ())), options_of(Execution)
@@ -41,7 +50,8 @@ def on_folder(folder: Location, options: dict[str, Any], names: Sequence[str]) -
     return Execution(beam_options=beam_options, **values)
 
 
-def export(input: Input = None, output: Location | None = None, **options: Any) -> Exported:
+@with_keywords(EXPORT.options)
+def export(input: Input = None, output: Location | None = None, **options: Unpack[ExportKeywords]) -> Exported:
     """Write every row of the input, once and in order, to JSONL shards with a manifest."""
     from pipelines.export.job import export
 
@@ -49,7 +59,8 @@ def export(input: Input = None, output: Location | None = None, **options: Any) 
         return export(*EXPORT.configure({"path": input, "output": output, **options}))
 
 
-def count(input: Input = None, output: Location | None = None, **options: Any) -> TokenCounts:
+@with_keywords(COUNT.options)
+def count(input: Input = None, output: Location | None = None, **options: Unpack[CountKeywords]) -> TokenCounts:
     """Count documents, bytes, characters, words and, given a `tokenizer`, tokens."""
     from pipelines.count.job import count
 
@@ -57,7 +68,8 @@ def count(input: Input = None, output: Location | None = None, **options: Any) -
         return count(*COUNT.configure({"path": input, "output": output, **options}))[0]
 
 
-def recount(folder: Location, **options: Any) -> TokenCounts:
+@with_keywords(options_of(Execution))
+def recount(folder: Location, **options: Unpack[RecountKeywords]) -> TokenCounts:
     """Repeat the count saved in a folder, reading only the files that are new or changed."""
     from pipelines.count.job import recount
 
@@ -67,14 +79,23 @@ def recount(folder: Location, **options: Any) -> TokenCounts:
 
 @overload
 def prepare(
-    input: Input = ..., output: Location | None = ..., *, dry_run: Literal[True], **options: Any
+    input: Input = ..., output: Location | None = ..., *, dry_run: Literal[True], **options: Unpack[PrepareKeywords]
 ) -> Forecast: ...
 @overload
 def prepare(
-    input: Input = ..., output: Location | None = ..., *, dry_run: Literal[False] | None = ..., **options: Any
+    input: Input = ...,
+    output: Location | None = ...,
+    *,
+    dry_run: Literal[False] | None = ...,
+    **options: Unpack[PrepareKeywords],
 ) -> TokenCounts: ...
+@with_keywords(PREPARE.options)
 def prepare(
-    input: Input = None, output: Location | None = None, *, dry_run: bool | None = None, **options: Any
+    input: Input = None,
+    output: Location | None = None,
+    *,
+    dry_run: bool | None = None,
+    **options: Unpack[PrepareKeywords],
 ) -> TokenCounts | Forecast:
     """Select, shuffle, chunk and tokenize the input, and write it in each `format`."""
     from pipelines.prepare.dry_run import forecast
@@ -85,7 +106,8 @@ def prepare(
         return forecast(settings, execution) if execution.dry_run else prepare(settings, execution)[1]
 
 
-def verify(folder: Location, **options: Any) -> Verification:
+@with_keywords(options_of(Execution))
+def verify(folder: Location, **options: Unpack[RunKeywords]) -> Verification:
     """Check an exported or prepared folder. Faults are returned, not raised: look at `ok`."""
     from pipelines.verify.job import verify
 
@@ -93,7 +115,8 @@ def verify(folder: Location, **options: Any) -> Verification:
         return verify(on_folder(folder, options, RUNNING))
 
 
-def audit(input: Input = None, output: Location | None = None, **options: Any) -> Audit:
+@with_keywords(AUDIT.options)
+def audit(input: Input = None, output: Location | None = None, **options: Unpack[AuditKeywords]) -> Audit:
     """Find the evaluation sets in `against`, and a prepared folder's validation, in the input's training text."""
     from pipelines.audit.job import audit
 
@@ -101,7 +124,10 @@ def audit(input: Input = None, output: Location | None = None, **options: Any) -
         return audit(*AUDIT.configure({"path": input, "output": output, **options}))
 
 
-def train_tokenizer(input: Input = None, output: Location | None = None, **options: Any) -> TrainedTokenizer:
+@with_keywords(TRAIN_TOKENIZER.options)
+def train_tokenizer(
+    input: Input = None, output: Location | None = None, **options: Unpack[TrainTokenizerKeywords]
+) -> TrainedTokenizer:
     """Train a BPE or Unigram tokenizer on a seeded sample of the input, and measure it on held-out text."""
     from pipelines.train_tokenizer.job import train_tokenizer
 
@@ -109,7 +135,8 @@ def train_tokenizer(input: Input = None, output: Location | None = None, **optio
         return train_tokenizer(*TRAIN_TOKENIZER.configure({"path": input, "output": output, **options}))
 
 
-def perplexity(input: Input = None, **options: Any) -> Perplexity:
+@with_keywords(PERPLEXITY.options)
+def perplexity(input: Input = None, **options: Unpack[PerplexityKeywords]) -> Perplexity:
     """Score the input, or a prepared folder's validation split, under a causal `model`. Needs the extra of its name."""
     from pipelines.perplexity.job import perplexity
 

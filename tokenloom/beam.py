@@ -1,23 +1,28 @@
 """PTransforms for your own Beam pipeline. Importing this module imports Beam."""
 
-from typing import Any
+from typing import Unpack
 
 from corpusio.options import options_of
 from corpusio.settings import ExportSettings, Reading
 from pipelines.export.ptransform import WriteExport
-from tokenloom.api import Input, Location, on_folder
+from tokenloom.api import on_folder
 from tokenloom.configure import Signature
+from tokenloom.docstrings import with_keywords
+from tokenloom.keywords import Input, Location, ReadKeywords
 from tokenloom.values import convert
 from transforms.ptransforms import Chunk, Count, Document, ReadSources, Segment, Tokenize
 
 __all__ = ["Chunk", "Count", "Document", "Read", "Segment", "Tokenize", "Write"]
 
+_READ = Signature(Reading, ())
+
 
 class Read(ReadSources):
     """Any input to Documents, leaving out empty rows. It takes the input options of `tokenloom.count`."""
 
-    def __init__(self, input: Input = None, **options: Any) -> None:
-        super().__init__(Signature(Reading, ()).configure({"path": input, **options})[0].sources)
+    @with_keywords(_READ.options)
+    def __init__(self, input: Input = None, **options: Unpack[ReadKeywords]) -> None:
+        super().__init__(_READ.configure({"path": input, **options})[0].sources)
 
 
 class Write(WriteExport):

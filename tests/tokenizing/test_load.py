@@ -50,7 +50,7 @@ def test_the_model_config_may_give_the_id(tmp_path, stated):
 def test_a_chosen_eos_token_wins_but_must_exist(tmp_path):
     folder = write_folder(tmp_path, trained())
     assert load_tokenizer(folder, eos_token="<|im_end|>").eos_id == 5
-    with pytest.raises(UsageError, match=r"no token '<eos>'.*such as <\|eos\|>"):
+    with pytest.raises(UsageError, match=r"no token '<eos>'.*Did you mean '<\|eos\|>'"):
         load_tokenizer(folder, eos_token="<eos>")
 
 
