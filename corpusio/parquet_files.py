@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from corpusio import storage
 from corpusio.errors import InputError
+from corpusio.plurals import plural
 from corpusio.storage import Written
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def read_parquet(
         try:
             file = pq.ParquetFile(stream)
             if rows not in (None, held := file.metadata.num_rows):
-                raise InputError(f"{path}: it has {held:,} rows, and manifest.json counts {rows:,}. {_REMEDY}")
+                raise InputError(f"{path}: it has {plural(held, 'rows')}, and manifest.json counts {rows:,}. {_REMEDY}")
             for group in range(file.num_row_groups):
                 yield from file.read_row_group(group, columns, use_threads=False).to_batches(20_000)
         except (pa.ArrowException, OSError) as error:

@@ -14,6 +14,7 @@ from corpusio.errors import InputError
 from corpusio.folders.counts import MAX_REJECTED_LISTED
 from corpusio.folders.manifest import JOURNAL, MANIFEST, InputRecord, RejectedRow, Rows, SourceRecord
 from corpusio.messages import summary
+from corpusio.plurals import plural
 from corpusio.readers import read_piece
 from corpusio.readers.raw_rows import Extra
 from corpusio.sources.hub import unpinned, unseeded
@@ -195,7 +196,9 @@ def check_some_rows_are_good(name: str, rows: Rows, rejected: list[RejectedRow])
 
 def warn_if_all_filtered(name: str, rows: Rows) -> None:
     if rows.filtered and not rows.documents:
-        log.warning(f"--where leaves no document of {name}: it left out {rows.filtered:,} rows. Check the condition.")
+        log.warning(
+            f"--where leaves no document of {name}: it left out {plural(rows.filtered, 'rows')}. Check the condition."
+        )
 
 
 def paired(pieces: list[Piece], reads_by_piece: dict[int, list[SliceRead]]) -> list[tuple[Slice, SliceRead]]:

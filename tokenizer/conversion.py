@@ -2,10 +2,12 @@
 
 import re
 import shlex
+import sys
 from collections.abc import Callable
 
 from corpusio import storage
 from corpusio.errors import InputError
+from corpusio.extras import install_command
 
 _MODELS = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "tiktoken.model")
 OTHER_FILES = (*_MODELS, "tekken.json", "vocab.json", "merges.txt", "vocab.txt")
@@ -53,7 +55,7 @@ def refuse_other_forms(folder: str) -> None:
     place, first = (shown, "") if storage.is_local(folder) else ("FOLDER", " copy it to a FOLDER here,")
     raise InputError(
         f"{shown} holds {' and '.join(files)}, {form}, where Tokenloom needs a tokenizer.json. To make one,{first} run "
-        f"`pip install {f'transformers {needs}'.strip()}` and this, then give --tokenizer converted:\n"
-        f"""python -c "{program}.save_pretrained('converted')" {shlex.quote(place)}"""
+        f"`{install_command('transformers', *needs.split())}` and this, then give --tokenizer converted:\n"
+        f"""{shlex.quote(sys.executable)} -c "{program}.save_pretrained('converted')" {shlex.quote(place)}"""
         + (f"\nWith no tokenizer_config.json beside it, that assumes {assumes}." if assumes else "")
     )

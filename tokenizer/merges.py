@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from corpusio.errors import UsageError
+from corpusio.extras import install_command
 from tokenizer.words import has_ffbpe
 
 log = logging.getLogger("tokenloom")
@@ -25,7 +26,7 @@ def learn(words: Words, size: int, special: list[str]) -> tuple[dict[str, int], 
     from tokenizers.pre_tokenizers import ByteLevel
 
     if not has_ffbpe():
-        remedy = "With Rust installed, `pip install ffbpe==0.1.10` builds it."
+        remedy = f"With Rust installed, `{install_command('ffbpe==0.1.10')}` builds it."
         return _by_reference(words, size, special, "ffbpe is not installed", remedy)
     merges = _merges(words, size - len(special))
     learned = [left + right for left, right in merges]

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from corpusio.errors import InputError, TokenloomError, UsageError
+from corpusio.extras import how_to_install
 
 _ROWS = 256  # positions whose logits are widened to float32 at once
 
 
 def _needs_extra(reason: object) -> TokenloomError:
-    return TokenloomError(
-        f"perplexity needs torch and transformers ({reason}). Install the extra: pip install '.[perplexity]'"
-    )
+    return TokenloomError(f"perplexity needs torch and transformers ({reason}). {how_to_install('perplexity')}")
 
 
 def require_extra() -> None:

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Literal
 
 from corpusio.errors import InputError, TokenloomError, UsageError
+from corpusio.plurals import plural
 from tokenizer.load import config_file
 from tokenizer.merges import Words, learn
 from tokenizer.roles import assign_roles
@@ -42,7 +43,7 @@ def resolve(
     smallest = len(tokens) + (256 if model == "bpe" else 2)
     if not smallest <= size <= _LARGEST_VOCAB:
         raise UsageError(
-            f"--vocab-size {size}: out of range for {model} with {len(tokens)} special tokens. "
+            f"--vocab-size {size}: out of range for {model} with {plural(len(tokens), 'special tokens')}. "
             f"Choose from {smallest} to {_LARGEST_VOCAB:,}."
         )
     if dropout and model != "bpe":

@@ -7,6 +7,7 @@ import click
 
 from corpusio.folders.counts import SplitCounts
 from corpusio.folders.manifest import Counts, RejectedRow, Rows, SourceRecord, to_json
+from corpusio.plurals import plural
 from tokenloom.terminal import printable, printable_json
 
 UNITS = Counts.__struct_fields__
@@ -54,14 +55,15 @@ def size(count: float) -> str:
 def describe_rows(rows: Rows) -> str:
     filtered = "" if rows.filtered is None else f", {rows.filtered:,} filtered"
     left_out = f"{rows.empty:,} empty, {rows.rejected:,} rejected{filtered}"
-    return f"{rows.read:,} rows read: {rows.documents:,} documents, {left_out}."
+    return f"{plural(rows.read, 'rows')} read: {plural(rows.documents, 'documents')}, {left_out}."
 
 
 def describe_packing(counts: SplitCounts, size: int) -> str:
     rows, padding = counts.packed_rows or 0, counts.padding_tokens or 0
+    documents = plural(counts.totals.documents, "documents")
     return (
-        f"{rows:,} rows of {size:,} tokens, with {padding:,} tokens of padding ({padding / (rows * size):.2%}); "
-        f"{counts.cut_documents:,} of {counts.totals.documents:,} documents were cut"
+        f"{plural(rows, 'rows')} of {plural(size, 'tokens')}, with {plural(padding, 'tokens')} of padding "
+        f"({padding / (rows * size):.2%}); {counts.cut_documents:,} of {documents} cut"
     )
 
 

@@ -76,7 +76,7 @@ def _lines(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show a job's progress and, unless the caller has set up the `tokenloom` logger, its notices."""
-    from pipelines.engine.progress import METER
+    from pipelines.engine.progress import showing
 
     logger, handler = logging.getLogger("tokenloom"), _Notices()
     before = logger.level, logger.propagate
@@ -84,11 +84,10 @@ def reporting() -> Iterator[None]:
         logger.addHandler(handler)
         logger.setLevel(logger.level or logging.INFO)
         logger.propagate = False
-    meter = METER.set(_bar if sys.stderr and sys.stderr.isatty() else _lines)
     try:
-        yield
+        with showing(_bar if sys.stderr and sys.stderr.isatty() else _lines):
+            yield
     finally:
-        METER.reset(meter)
         logger.removeHandler(handler)
         logger.setLevel(before[0])
         logger.propagate = before[1]

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from corpusio.errors import UsageError
+from corpusio.extras import how_to_install
 from corpusio.word_starts import code_points, word_starts
 
 SegmenterName = Literal["icu", "words-segmentation"]
@@ -58,8 +59,7 @@ def _package_starts(text: str, max_bytes: int | None) -> np.ndarray:
         from words_segmentation.pretokenizer import text_to_words
     except ImportError as error:
         raise UsageError(
-            f"--segmenter words-segmentation cannot be loaded ({error}). "
-            "Install Tokenloom with its extra: pip install '.[words-segmentation]'."
+            f"--segmenter words-segmentation cannot be loaded ({error}). " + how_to_install("words-segmentation")
         ) from error
     starts, position = [], 0
     for word in filter(None, text_to_words(text, max_bytes=max_bytes)):

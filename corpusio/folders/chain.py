@@ -15,6 +15,7 @@ from corpusio.folders import index
 from corpusio.folders.manifest import MANIFEST, Link, Shard
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import DamagedFile
+from corpusio.plurals import plural
 
 # Of a text: how often it was trained on, and whether training and validation hold it. Under --seen, training can
 # hold a text that was never reached.
@@ -133,6 +134,6 @@ def _checked(folder: PreparedFolder, seen: int | None) -> int | None:
     tokens = sum(len(folder.default_format.extent(shard, folder.layout)) for shard in folder.shards("train"))
     if seen is not None and seen > tokens:
         logging.getLogger("tokenloom").warning(
-            f"{folder.url} has only {tokens:,} training tokens, so all count as seen."
+            f"{folder.url} has only {plural(tokens, 'training tokens')}, so all count as seen."
         )
     return seen

@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from corpusio.folders.manifest import Counts, Layout, Manifest, Shard
 from corpusio.formats import FORMATS
+from corpusio.plurals import plural
 from corpusio.settings import ExportSettings, PrepareSettings, restored
 
 
@@ -49,7 +50,7 @@ def _in_export(manifest: Manifest) -> Iterator[str]:
             yield f"it does not list the file of {shard.name} shard {shard.number}"
     for source in manifest.sources:
         if (held := rows.pop(source.name, 0)) != source.rows.documents + source.rows.empty:
-            yield f"{source.name}'s shards hold {held:,} rows, not all that were read"
+            yield f"{source.name}'s shards hold {plural(held, 'rows')}, not all that were read"
     if rows or manifest.layout:
         yield "its shards are not those of an export of its sources"
 
@@ -115,5 +116,5 @@ def _in_splits(manifest: Manifest, layout: Layout) -> Iterator[str]:
         for split, record in source.splits.items():
             units = held.pop((split, source.name), 0)
             if units != record.got or record.asked not in (None, units + record.shortfall):
-                yield f"{source.name}'s {split} shards hold {units:,} {layout.unit}, not its budget"
+                yield f"{source.name}'s {split} shards hold {plural(units, layout.unit)}, not its budget"
     yield from (f"it has no account of {name}'s {split} shards" for split, name in held)

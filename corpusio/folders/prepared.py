@@ -17,6 +17,7 @@ from corpusio.folders.chunks import cut_documents
 from corpusio.folders.manifest import MANIFEST, TOKENIZER_FOLDER, InputRecord, Layout, Manifest, Shard, find_manifest
 from corpusio.formats import FORMATS, TEXT_FORMAT
 from corpusio.formats.base import DamagedFile, Format, TextRow
+from corpusio.plurals import plural
 from corpusio.settings import PrepareSettings, restored
 from corpusio.storage import Written
 
@@ -217,7 +218,7 @@ class IdReader:
                 yield block[max(0, position - at) :]
                 at += len(block)
             if at != window.stop:
-                raise DamagedFile(self.path, f"it holds {at - window.start:,} tokens, not {len(window):,}")
+                raise DamagedFile(self.path, f"it holds {plural(at - window.start, 'tokens')}, not {len(window):,}")
         if (
             shards
             and self._format.window(shards[-1], self._layout).stop < self._format.extent(shards[-1], self._layout).stop

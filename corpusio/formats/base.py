@@ -16,6 +16,7 @@ from msgspec import Struct
 from corpusio import storage
 from corpusio.errors import InputError
 from corpusio.folders.manifest import Layout, Shard
+from corpusio.plurals import plural
 from corpusio.settings import PrepareSettings
 from corpusio.storage import Written
 
@@ -162,7 +163,9 @@ def read_raw(folder: str, path: str, header: int, tokens: int, dtype: str, skip:
     with storage.open(storage.join(folder, path)) as stream:
         size, expected = stream.seek(0, 2), header + tokens * np.dtype(dtype).itemsize
         if size != expected:
-            raise DamagedFile(path, f"it has {size:,} bytes, where {tokens:,} tokens need {expected:,}")
+            raise DamagedFile(
+                path, f"it has {plural(size, 'bytes')}, not the {expected:,} of {plural(tokens, 'tokens')}"
+            )
         stream.seek(header + skip * np.dtype(dtype).itemsize)
         while block := stream.read(1 << 20):
             yield np.frombuffer(block, dtype)

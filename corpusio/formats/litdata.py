@@ -13,6 +13,7 @@ import xxhash
 from corpusio.folders.manifest import Layout, Shard, to_json
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import Content, Format, expect_start, read_raw, running_totals, write_blocks
+from corpusio.plurals import plural
 from corpusio.settings import PrepareSettings
 from corpusio.storage import Written
 
@@ -79,7 +80,10 @@ class LitData(Format):
 
     def notes(self, folder: PreparedFolder) -> list[str]:
         lost, block = folder.manifest.litdata_tokens_lost, folder.layout.block_size
-        return [f"LitData {split}: {tokens:,} tokens fill no block of {block:,}." for split, tokens in lost.items()]
+        return [
+            f"LitData {split}: {plural(tokens, 'tokens')} left over, in no full block of {block:,}."
+            for split, tokens in lost.items()
+        ]
 
     def losses(self, folder: PreparedFolder) -> dict[str, int]:
         lost = folder.manifest.litdata_tokens_lost

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from corpusio.compression import BLOCK
+from corpusio.plurals import plural
 from corpusio.readers import quoting
 from corpusio.readers.decoding import open_text, split_lines
 from corpusio.readers.dialect import NO_HEADER, Dialect, find_dialect, is_preamble, matched
@@ -161,7 +162,7 @@ def _record(header: list[str], names: list[str], cells: list[str], lines: _Lines
             return None
         model = "header" if header else "first row"
         remedy = _REMEDIES[lines.quoting or "standard"]
-        return BadRow(f"the row has {len(cells)} cells and the {model} has {len(names)}. {remedy}")
+        return BadRow(f"the row has {plural(len(cells), 'cells')} and the {model} has {len(names)}. {remedy}")
     if len(header) > 1 and cells[1:] == header[1:] and cells[0].removeprefix("\ufeff") == header[0]:
         return BadRow("the header is repeated, as when files are joined. Remove this line.")
     return dict(zip(names, cells, strict=True))

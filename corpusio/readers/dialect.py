@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from corpusio.plurals import plural
 from corpusio.readers.fields import Fields
 from corpusio.readers.quoting import respeller
 from corpusio.readers.raw_rows import BadRow
@@ -135,7 +136,7 @@ class _Sample:
         _, columns, delimiter = best
         in_doubt = self._source.quoting is None and any('\\"' in line for line in self.lines)  # reading will ask
         if not in_doubt and (first := self.rows(delimiter, strict=False)[:1]) and len(first[0]) < columns:
-            problem = f"the first row has {len(first[0])} cells and most have {columns}."
+            problem = f"the first row has {plural(len(first[0]), 'cells')} and most have {columns}."
             raise BadRow(f"{problem} If it is a title or note, remove it. Otherwise mend it.", fatal=True)
         # In a single column, the space may be how each text begins.
         return Dialect(delimiter, columns, padded=columns > 2 and self.is_padded(delimiter))

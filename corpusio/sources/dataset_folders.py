@@ -11,6 +11,7 @@ from corpusio.errors import InputError
 from corpusio.folders.manifest import JOURNAL, Manifest
 from corpusio.formats import TEXT_FORMAT
 from corpusio.messages import summary
+from corpusio.plurals import plural
 from corpusio.sources import filenames
 from corpusio.sources.filenames import DATASET_DICT, DATASET_STATE
 from corpusio.sources.records import InputFile
@@ -75,7 +76,11 @@ def output_shards(folder: str, manifest: Manifest, files: Files, split: str | No
     for shard in shards:
         entry = files.get(shard.path)
         if entry is None or entry.size != shard.size:
-            problem = "is missing" if entry is None else f"has {entry.size:,} bytes, not the manifest's {shard.size:,}"
+            problem = (
+                "is missing"
+                if entry is None
+                else f"has {plural(entry.size, 'bytes')}, not the manifest's {shard.size:,}"
+            )
             raise InputError(f"{storage.join(folder, shard.path)} {problem}. Restore it, or write the folder again.")
 
     beside = {posixpath.dirname(shard.path) for shard in shards}

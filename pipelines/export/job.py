@@ -18,6 +18,7 @@ from corpusio.settings import ExportSettings, stored
 from corpusio.sources.records import Piece
 from corpusio.storage import Sink
 from pipelines.engine import scratch
+from pipelines.engine.progress import expect_stages
 from pipelines.engine.records import intact
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Records, Stage, Task, advance
@@ -158,6 +159,7 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
 
 
 def _run(runner: Runner, settings: ExportSettings, inputs: list[Input], root: str, folder: OutputFolder) -> Manifest:
+    expect_stages("Reading", "Writing")
     key = scratch.step_key("rows", [each.key for each in inputs], bool(settings.num_shards))
     writing = _Writing(settings.compression, storage.join(root, key), folder.claim)
     tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)]

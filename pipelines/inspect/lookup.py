@@ -9,6 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import InputRecord
+from corpusio.plurals import plural
 from pipelines.inspect.places import InputRow, input_row
 from pipelines.inspect.view import IndexEntry, SplitView
 
@@ -148,7 +149,7 @@ def _check_offsets(view: SplitView, start: int, stop: int) -> None:
         outside = start if not 0 <= start < view.tokens else stop - 1
         remedy = f"Choose offsets from 0 to {view.tokens - 1:,}." if view.tokens else "Use --example."
         raise UsageError(
-            f"The {view.split} split has {view.tokens:,} tokens as {view.format.name} serves it, "
+            f"The {view.split} split has {plural(view.tokens, 'tokens')} as {view.format.name} serves it, "
             f"so none is at offset {outside:,}. {remedy}"
         )
 

@@ -7,6 +7,7 @@ from itertools import accumulate, takewhile
 
 import numpy as np
 
+from corpusio.plurals import plural
 from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Records, Stage, Task
@@ -109,4 +110,6 @@ def measure(runner: Runner, splitter: Splitter, samples: list[Sample], feeds: li
             samples[task.group].measured.setdefault(task.number, []).append(result)
             ledgers[task.group].kept_ids.update((task.name, file.path) for file in result.files[1:])
         if runner.reused:
-            logging.getLogger("tokenloom").info(f"Reusing the ledgers of {runner.reused:,} of {len(tasks):,} pieces.")
+            logging.getLogger("tokenloom").info(
+                f"Reusing the ledgers of {runner.reused:,} of {plural(len(tasks), 'pieces')}."
+            )

@@ -10,6 +10,7 @@ import pyarrow as pa
 from corpusio.columns import In, schema, to_batch
 from corpusio.errors import TokenloomError
 from corpusio.folders.manifest import Counts, Manifest, SourceRecord, SplitRecord
+from corpusio.plurals import plural
 from pipelines.inputs import Input, SliceRead, first_slices, line_bases, paired, source_record
 from pipelines.ledger.settle import JobLedgers
 from pipelines.prepare.encode import Account, Encoded
@@ -106,8 +107,8 @@ def add_splits(manifest: Manifest, plan: Plan, ledgers: JobLedgers, encoded: Enc
 def _warn_of_remainders(source: str, split: str, record: SplitRecord, unit: str) -> None:
     if record.units_cut > record.got:
         logging.getLogger("tokenloom").warning(
-            f"--drop-remainder discarded {record.units_cut:,} {unit} of {source} and kept {record.got:,} for {split}. "
-            "For rows of one length that keep every token, use --pack in place of it and --max-length."
+            f"--drop-remainder discarded {plural(record.units_cut, unit)} of {source} and kept {record.got:,} "
+            f"for {split}. For rows of one length that keep every token, use --pack in place of it and --max-length."
         )
 
 
@@ -134,10 +135,10 @@ def _check_budget(plan: Plan, source: str, split: str, asked: int, planned: int,
     unit, slack = plan.layout.unit, (plan.settings.max_length or 0) * plan.settings.drop_remainder + 4
     if not planned - slack <= got <= planned:
         raise TokenloomError(
-            f"{source}'s {split} split came to {got:,} {unit} where {planned:,} were selected. An input must have "
-            "changed during the run without its version changing. Run again with --overwrite."
+            f"{source}'s {split} split came to {plural(got, unit)} where {planned:,} were selected. An input must "
+            "have changed during the run without its version changing. Run again with --overwrite."
         )
     if got < asked:
         why = "that is all there is" if planned < asked else "no cut meets it exactly"
-        message = f"{source} gives {got:,} {unit} to {split}, {asked - got:,} under its budget: {why}."
+        message = f"{source} gives {plural(got, unit)} to {split}, {asked - got:,} under its budget: {why}."
         logging.getLogger("tokenloom").warning(message)

@@ -3,6 +3,7 @@
 from corpusio.folders.counts import TokenCounts, counts_of
 from corpusio.folders.manifest import Manifest
 from corpusio.settings import PrepareSettings
+from pipelines.engine.progress import expect_stages
 from pipelines.execution import Execution
 from pipelines.ledger.settle import open_ledgers, settle_rules
 from pipelines.prepare import account
@@ -12,6 +13,7 @@ from pipelines.prepare.encode import encode
 from pipelines.prepare.evidence import find_evidence, write_evidence
 from pipelines.prepare.publish import claim, make_manifest, publish
 from pipelines.prepare.run import open_run
+from pipelines.prepare.stages import main_stages
 from pipelines.prepare.writing import describe_writing, packed_if_asked
 from pipelines.shards.write import plan_shards, write_shards
 
@@ -23,6 +25,7 @@ def prepare(settings: PrepareSettings, execution: Execution) -> tuple[Manifest, 
         runner, plan = run.runner, run.plan
         check_space(run)
         mention_pipelines(run)
+        expect_stages(*main_stages(run))
 
         # Measure, and give verdicts.
         ledgers = open_ledgers(

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from corpusio.folders.manifest import InputRecord, Link, Manifest
+from corpusio.plurals import plural
 from corpusio.settings import Reading, restored, stored
 from corpusio.sources.hub import unpinned
 from pipelines.inputs import Input, files_of
@@ -22,21 +23,28 @@ def changes(url: str, manifest: Manifest, settings: Reading, inputs: list[Input]
         return {each if unpinned(each.url) in carded else replace(each, url=unpinned(each.url)) for each in records}
 
     read = known(record for source in manifest.sources for record in source.inputs)
-    differing = read ^ known(record for each in inputs for record in each.records)
-    differing |= known(manifest.consulted) ^ known(extra.get("consulted", ()))
-    changed = {unpinned(record.url) for record in differing}
+    files = _other_files(read, known(record for each in inputs for record in each.records))
+    files += _other_files(known(manifest.consulted), known(extra.get("consulted", ())))
     fields = {name: getattr(manifest, name) for name in extra if name not in ("after", "consulted")}
     return (
         _differences(before, stored(settings))
-        or [f"the input {file} has changed" for file in sorted(changed)]
+        or sorted(set(files))
         or _other_chain(manifest.after, extra.get("after", []))
         or _differences(msgspec.to_builtins(fields), msgspec.to_builtins({name: extra[name] for name in fields}))
     )
 
 
+def _other_files(old: set[InputRecord], new: set[InputRecord]) -> list[str]:
+    had, has, differing = ({unpinned(record.url) for record in records} for records in (old, new, old ^ new))
+    return [
+        f"the input {file} {'is new' if file not in had else 'has changed' if file in has else 'is gone'}"
+        for file in differing
+    ]
+
+
 def _other_chain(old: list[Link], new: list[Link]) -> list[str]:
     if len(old) != len(new):
-        return [f"it continued {len(old)} folders, and this job continues {len(new)}"]
+        return [f"it continued {plural(len(old), 'folders')}, and this job continues {len(new)}"]
     return [
         f"{b.url}, which it continues, has changed"
         for a, b in zip(old, new, strict=True)

@@ -14,8 +14,10 @@ from corpusio.folders.prepared import TOKENIZER_FILE, PreparedFolder
 from corpusio.folders.saved_count import read_json
 from corpusio.folders.strays import find_unlisted
 from corpusio.messages import summary
+from corpusio.plurals import plural
 from corpusio.settings import ExportSettings, restored
 from corpusio.storage import Written
+from pipelines.engine.progress import expect_stages
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
 from pipelines.execution import Execution
@@ -37,7 +39,7 @@ def _check_file(folder: str, task: Task[Written]) -> str:
     if entry is None:
         return "it is missing"
     if entry.size != file.size:
-        return f"it has {entry.size:,} bytes, not {file.size:,}"
+        return f"it has {plural(entry.size, 'bytes')}, not {file.size:,}"
     return "" if storage.checksum(entry) == file.xxh3_128 else "its checksum does not match the manifest"
 
 
@@ -104,6 +106,7 @@ def verify(execution: Execution) -> Verification:
         log.info(
             "This manifest has no checksum of its own, so its settings are checked only as far as the shards show."
         )
+    expect_stages("Checking files", *["Comparing with earlier folders"] * bool(manifest.after), "Recounting")
     files = manifest.all_files()
     faults = [Fault(MANIFEST, problem) for problem in [EDITED] * bool(edited) + contradictions]
     faults += _check_unlisted(url, manifest)

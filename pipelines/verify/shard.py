@@ -14,6 +14,7 @@ from corpusio.folders import index
 from corpusio.folders.manifest import MANIFEST, Counts, Shard
 from corpusio.folders.prepared import IdReader, PreparedFolder
 from corpusio.formats.base import DamagedFile, Format, TextRow
+from corpusio.plurals import plural
 from corpusio.readers import read_piece
 from corpusio.sources.records import InputFile, Piece, Slice
 from corpusio.sources.source import Source
@@ -50,7 +51,7 @@ def check_exported(job: tuple[str, str], task: Task[Shard]) -> list[Fault]:
         rows = sum(len(batch.texts) for batch in batches)
     except InputError as error:
         return [Fault(path, f"it cannot be read ({error})")]
-    return [] if rows == shard.examples else [Fault(path, f"it holds {rows:,} rows, not {shard.examples:,}")]
+    return [] if rows == shard.examples else [Fault(path, f"it holds {plural(rows, 'rows')}, not {shard.examples:,}")]
 
 
 def check_prepared(expected: Expected, task: Task[Shard]) -> list[Fault]:

@@ -47,7 +47,7 @@ def test_a_call_that_cannot_work_is_told_why(refusal, flags, message):
 @pytest.mark.parametrize("runner", ["slurm", "DaskRunner"])
 def test_without_dask_the_extra_is_named(refusal, monkeypatch, runner):
     monkeypatch.setattr("pipelines.engine.cluster.dask.find_spec", lambda name: None)
-    assert refusal("--runner", runner).endswith("pip install '.[slurm]'")
+    assert refusal("--runner", runner).endswith(" 'dask>=2026.1' 'distributed>=2026.1'")
 
 
 def test_an_allocation_without_srun_says_so(refusal, monkeypatch, tmp_path):

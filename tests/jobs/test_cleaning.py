@@ -46,7 +46,7 @@ def test_exclude_takes_ids_and_the_hashes_that_inspect_prints_and_refills_the_bu
     after = [row["id"] for row in rows_of(tmp_path / "after")]
     assert len(after) == 30 and [id for id in after if id in before] == before[1:4] + before[5:]
     assert dropped(tmp_path / "after") == {"excluded": 2, "over_budget": 28}
-    assert "1 of 3 lines match no document: no-such-id." in result.err
+    assert "1 of 3 lines matched no document: no-such-id." in result.err
 
     (tmp_path / "bad.txt").write_text("7\n")
     assert "bad.txt has changed" in cli(*call, "--output", tmp_path / "after", "--exclude", tmp_path / "bad.txt").err

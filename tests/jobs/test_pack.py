@@ -58,7 +58,7 @@ def test_rows_by_hand(cli, tmp_path):
     job = [write_jsonl(tmp_path / "t.jsonl", ["a a", "b b b b b b", "c", "a b c"]), "--output", out := tmp_path / "out"]
     flags = ["--tokenizer", letters(tmp_path / "letters", 5), "--pack", 5, "--pad-token", "w4", "--no-shuffle"]
     done = cli("prepare", *job, *flags, "--format", ALL_FORMATS)
-    assert "4 rows of 5 tokens, with 4 tokens of padding (20.00%); 1 of 4 documents were cut" in done.out
+    assert "4 rows of 5 tokens, with 4 tokens of padding (20.00%); 1 of 4 documents cut" in done.out
     assert packed_rows(out) == [
         {"input_ids": [1, 1, 0, 2, 0], "seq_lengths": [3, 2]},
         {"input_ids": [2, 2, 2, 2, 2], "seq_lengths": [5]},

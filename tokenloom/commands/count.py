@@ -1,6 +1,7 @@
 import os
 
 from corpusio.folders.counts import TokenCounts
+from corpusio.folders.manifest import Counts
 from corpusio.folders.saved_count import FileCount
 from corpusio.settings import CountSettings
 from pipelines.execution import Execution
@@ -47,6 +48,26 @@ def _one_line(name: str) -> str:
     return name if name and name.isprintable() and name == name.strip() else repr(name)
 
 
+def _print_comparison(counts: TokenCounts) -> None:
+    def figures(tokens: int, text: Counts) -> list[object]:
+        """The text's own tokens are the first tokenizer's."""
+        ratios = [f"{text.bytes / tokens:.3f}" if tokens else "-", f"{tokens / text.words:.3f}" if text.words else "-"]
+        return [tokens, *ratios, f"{tokens / text.tokens - 1:+.1%}" if text.tokens else "-"]
+
+    header = ["tokens", "bytes/token", "tokens/word", "vs first"]
+    if len(counts.sources) > 1:
+        rows = [
+            [f"{source} {each.name}", *figures(each.sources[source], text)]
+            for source, text in counts.sources.items()
+            for each in counts.tokenizers
+        ]
+        say()
+        print_table(["source and tokenizer", *header], rows)
+    say()
+    rows = [[each.name, each.engine, *figures(each.tokens, counts.totals)] for each in counts.tokenizers]
+    print_table(["tokenizer", "engine", *header], rows)
+
+
 def _print(counts: TokenCounts, files: list[FileCount], as_json: bool) -> None:
     warn_of_rejected(counts.rows, counts.rejected_rows)
     if as_json:
@@ -62,19 +83,7 @@ def _print(counts: TokenCounts, files: list[FileCount], as_json: bool) -> None:
         say()
         print_counts("group", [(_one_line(name), own) for name, own in counts.groups.items()])
     if counts.tokenizers:
-        say()
-        totals = counts.totals
-        rows = [
-            [
-                t.name,
-                t.engine,
-                t.tokens,
-                f"{totals.bytes / (t.tokens or 1):.3f}",
-                f"{t.tokens / (totals.words or 1):.3f}",
-            ]
-            for t in counts.tokenizers
-        ]
-        print_table(["tokenizer", "engine", "tokens", "bytes/token", "tokens/word"], rows)
+        _print_comparison(counts)
     if counts.changes:
         say()
         print_counts("since last time", list(counts.changes.items()), signed=True)

@@ -8,6 +8,7 @@ from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.formats import FORMATS, FormatName
 from corpusio.options import options_of
+from corpusio.plurals import plural
 from corpusio.settings import PrepareSettings
 from tokenloom.commands.prepare import print_prepared
 from tokenloom.help import Command
@@ -139,7 +140,7 @@ def _print_summary(summary: "Summary", folder: "PreparedFolder | None") -> None:
         say()
     say(describe_rows(summary.rows))
     for compared in counts.tokenizers if counts else ():
-        say(f"Tokenizer: {compared.name}, {compared.tokens:,} tokens.")
+        say(f"Tokenizer: {compared.name}, {plural(compared.tokens, 'tokens')}.")
     if counts and counts.tokenizer and not counts.tokenizers:
         say(f"Tokenizer: {counts.tokenizer.name}, on {counts.tokenizer.engine}.")
 

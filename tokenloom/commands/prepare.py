@@ -6,6 +6,8 @@ from msgspec.structs import astuple
 
 from corpusio.folders.counts import TokenCounts
 from corpusio.folders.evidence import EVIDENCE_FOLDER
+from corpusio.folders.manifest import Manifest
+from corpusio.plurals import plural
 from corpusio.settings import PrepareSettings
 from pipelines.execution import Execution
 from pipelines.results import Forecast
@@ -73,25 +75,18 @@ def print_prepared(folder: "PreparedFolder", counts: TokenCounts) -> None:
             read = f"read {source.pieces_read:,} of {source.pieces:,} pieces ({size(source.bytes_read)})"
             say(f"{source.name}: {read}. ~ marks an estimate over all of them.")
         for split, got in source.splits.items():
-            notes = (
-                [f"{describe_epochs(source)} epochs"]
-                if split == "train" and (got.asked or got.epochs not in (0, 1))
-                else []
-            )
-            notes += [f"{got.shortfall:,} {folder.layout.unit} short"] if got.shortfall else []
-            notes += [f"{got.units_cut:,} {folder.layout.unit} in remainders dropped"] if got.units_cut else []
-            left_out = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in got.dropped.items())
-            notes += [f"documents left out: {left_out}"] if left_out else []
+            notes = []
+            if split == "train" and (got.asked or got.epochs not in (0, 1)):
+                epochs = describe_epochs(source)
+                notes.append(f"{epochs} {'epoch' if epochs.lstrip('~') == '1' else 'epochs'}")
+            notes += [f"{plural(got.shortfall, folder.layout.unit)} short"] if got.shortfall else []
+            notes += [f"{plural(got.units_cut, folder.layout.unit)} in remainders dropped"] if got.units_cut else []
             if notes:
                 say(f"{source.name} {split}: {'; '.join(notes)}.")
     for split, own in counts.splits.items():
         if own.packed_rows:
             say(f"Packed {split}: {describe_packing(own, folder.layout.pack or 0)}.")
-    if manifest.decontamination:
-        say()
-        sets = [[name, *astuple(each)] for name, each in manifest.decontamination.items()]
-        print_table(["set", "items", "too short to check", "found", "documents removed"], sets)
-        say()
+    _print_left_out(manifest)
     if manifest.evidence:
         say(f"What each document that was left out matched: {folder.url}/{EVIDENCE_FOLDER}")
     for line in (line for format in folder.formats for line in format.notes(folder)):
@@ -100,6 +95,25 @@ def print_prepared(folder: "PreparedFolder", counts: TokenCounts) -> None:
         say(f"Tokenizer: {manifest.tokenizer.name}, on {manifest.tokenizer.engine}.")
     written = size(sum(file.size for file in manifest.all_files()))
     say(f"Shards: {len(manifest.shards):,}, as {', '.join(folder.layout.formats)} ({written}), in {folder.url}")
+
+
+def _print_left_out(manifest: Manifest) -> None:
+    from transforms.rules import describe
+
+    reasons = [
+        [f"{source.name} {split}: {describe(reason).lower()}", count]
+        for source in manifest.sources
+        for split, got in source.splits.items()
+        for reason, count in got.dropped.items()
+    ]
+    if reasons:
+        say()
+        print_table(["left out", "documents"], reasons)
+    if sets := [[name, *astuple(each)] for name, each in manifest.decontamination.items()]:
+        say()
+        print_table(["set", "items", "too short to check", "found", "documents removed"], sets)
+    if reasons or sets:
+        say()
 
 
 def _print_forecast(plan: Forecast) -> None:

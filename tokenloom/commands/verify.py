@@ -1,5 +1,6 @@
 import logging
 
+from corpusio.plurals import plural
 from pipelines.execution import Execution
 from tokenloom.configure import RUNNING
 from tokenloom.flags import folder_command
@@ -27,7 +28,8 @@ def verify(execution: Execution, as_json: bool) -> int:
     if as_json:
         print_json(result)
     elif result.ok:
-        say(f"OK: {result.examples:,} examples in {result.shards:,} shards and {result.files:,} files.")
+        shards, files = plural(result.shards, "shards"), plural(result.files, "files")
+        say(f"OK: {plural(result.examples, 'examples')} in {shards} and {files}.")
     else:
         for fault in result.faults:
             say(f"{fault.path}: {fault.problem}.")

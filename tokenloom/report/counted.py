@@ -5,6 +5,7 @@ from itertools import zip_longest
 from corpusio.folders.counts import TokenCounts
 from corpusio.folders.manifest import COUNT_SETTINGS, FILE_COUNTS, HISTORY, Rows
 from corpusio.folders.saved_count import FileCount, HistoryEntry, SavedSettings, read_json, read_lines
+from corpusio.plurals import plural
 from pipelines.inspect.sampling import spread
 from tokenloom.printing import UNITS
 from tokenloom.report import page
@@ -49,7 +50,7 @@ def counted_page(folder: str, counts: TokenCounts) -> Page:
             [[source, *(getattr(own, name) for name in units)] for source, own in counts.sources.items()],
         ),
         charts=[
-            *histogram("bytes", f"All {counts.totals.documents:,} documents.", bins, colours),
+            *histogram("bytes", f"{plural(counts.totals.documents, 'documents')} in all.", bins, colours),
             *_balance(files, unit, colours),
             *_history(history, colours),
         ],

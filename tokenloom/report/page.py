@@ -6,6 +6,7 @@ from statistics import median_low
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from corpusio.folders.manifest import Counts, RejectedRow, Rows, Shard
+from corpusio.plurals import plural
 from tokenloom.printing import UNITS, size
 from tokenloom.report import charts
 from tokenloom.report.charts import Chart
@@ -146,6 +147,6 @@ def render(page: Page) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"short": charts.short, "size": size, "grouped": "{:,}".format}
+    environment.filters |= {"short": charts.short, "size": size, "grouped": "{:,}".format, "plural": plural}
     html = environment.get_template("report.html").render(page=page, plot=charts)
     return printable(html).encode(errors="backslashreplace")

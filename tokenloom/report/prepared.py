@@ -8,6 +8,7 @@ from corpusio.folders.evidence import Pair, Place, read_pairs
 from corpusio.folders.manifest import MANIFEST, Manifest, SourceRecord
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import DamagedFile
+from corpusio.plurals import plural
 from pipelines.inspect.lookup import row_of
 from pipelines.inspect.places import input_row
 from pipelines.inspect.sampling import document_lengths, first_examples, spread
@@ -132,9 +133,10 @@ def _mix(manifest: Manifest, split: str, unit: str) -> Table:
 def _lengths(view: SplitView, colours: dict[str, int]) -> list[Chart]:
     lengths = document_lengths(view)
     measured = sum(int(bins.sum()) for bins in lengths.bins.values())
-    note = f"All {measured:,} {view.split} documents, as written."
+    note = f"{plural(measured, f'{view.split} documents')} in all, as written."
     if lengths.shards_sampled:
-        note = f"A sample: the first {measured:,} documents of {lengths.shards_sampled:,} evenly spaced shards."
+        shards = plural(lengths.shards_sampled, "evenly spaced shards")
+        note = f"A sample: the first {plural(measured, 'documents')} of {shards}."
     return histogram(lengths.unit, note, {name: bins.tolist() for name, bins in lengths.bins.items()}, colours)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from corpusio.columns import row_type
+from corpusio.plurals import plural
 from corpusio.settings import PrepareSettings
 from transforms.feeds import Feed
 from transforms.hashing import buckets
@@ -132,7 +133,7 @@ def _shortfall(feed: Feed, by_use: list[int], unit: str | None) -> str:
     repeat = f"allow repeats with --max-epochs {needed:g}, " if has else ""
     left = f" and {allowed:,} left after the earlier folders" if spent else ""
     return (
-        f"{feed.source.name} has {has:,} {unit} for training{left}, {feed.train - allowed:,} short of "
+        f"{feed.source.name} has {plural(has, str(unit))} for training{left}, {feed.train - allowed:,} short of "
         f"the {feed.train:,} asked{f' at {epochs:g} epochs' if epochs != 1 else ''}. "
         f"Lower its budget, {repeat}or take what there is with --on-short take-all."
     )

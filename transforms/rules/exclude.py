@@ -13,6 +13,7 @@ from corpusio.columns import HASH
 from corpusio.errors import InputError
 from corpusio.folders.manifest import InputRecord, Manifest
 from corpusio.messages import summary
+from corpusio.plurals import plural
 from corpusio.row_files import load_shared
 from corpusio.settings import PrepareSettings
 from corpusio.storage import Entry
@@ -97,8 +98,8 @@ class Exclude(Rule, frozen=True):
             sampled = any(source.pieces_read < source.pieces for source in manifest.sources)
             needs_ids = not self.by_id and not all(map(_IS_HASH.fullmatch, unmet))
             logging.getLogger("tokenloom").warning(
-                f"{storage.redact(ledgers.settings.exclude or '')}: {len(unmet):,} of {len(lines):,} lines match no "
-                f"document{' in the pieces that were read' * sampled}: {summary(unmet)}."
+                f"{storage.redact(ledgers.settings.exclude or '')}: {len(unmet):,} of {plural(len(lines), 'lines')} "
+                f"matched no document{' in the pieces that were read' * sampled}: {summary(unmet)}."
                 + (" To exclude by id, set --id-field." if needs_ids else "")
             )
 

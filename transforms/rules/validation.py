@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from corpusio.columns import HASH, row_type
+from corpusio.plurals import plural
 from corpusio.row_files import load_shared
 from corpusio.settings import PrepareSettings
 from transforms.hashing import HashSet, contains, grouped
@@ -113,7 +114,7 @@ def _shortfall(ledgers: Ledgers, number: int, has: int) -> str:
     feed = ledgers.feeds[number]
     assert feed.validation is not None
     return (
-        f"{feed.source.name} has {has:,} {ledgers.settings.unit} of distinct text for validation, "
+        f"{feed.source.name} has {plural(has, str(ledgers.settings.unit))} of distinct text for validation, "
         f"{feed.validation - has:,} short of the {feed.validation:,} asked. "
         + "Only texts that no earlier folder trains on count. " * bool(ledgers.indexed)
         + "Lower --validation-units, or use --on-short take-all."

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from corpusio.errors import TokenloomError, UsageError
+from corpusio.extras import how_to_install
 from pipelines.engine.cluster.service import Service
 from pipelines.execution import Execution
 
@@ -31,7 +32,7 @@ class OnDask(Service):
 
     def __init__(self, runner: str, values: Namespace) -> None:
         if not (find_spec("dask") and find_spec("distributed")):
-            raise UsageError(f"--runner {runner} needs Dask. In Tokenloom's folder, run: pip install '.[slurm]'")
+            raise UsageError(f"--runner {runner} needs Dask. {how_to_install('slurm')}")
         if values.dask_partition_size is not None and values.dask_partition_size < 1:
             raise UsageError(f"--dask_partition_size must be at least 1, not {values.dask_partition_size}.")
         self._values = values
