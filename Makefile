@@ -4,7 +4,7 @@ ALL := .venv-all
 
 .PHONY: demo test test-slow test-all lint bench install pins
 
-demo: $(VENV)/.ready  ## train a tokenizer, then export, count, prepare and verify Python's own manual
+demo: $(VENV)/.ready  ## train a tokenizer on Python's own manual, then clean, pack and verify two phases
 	$(VENV)/bin/python examples/demo.py demo
 
 test: $(VENV)/.ready  ## the quick suite: no torch, no network
