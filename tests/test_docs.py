@@ -1,6 +1,5 @@
-"""The docs' examples run as written, in the demo's folder, and their links lead somewhere."""
+"""The manual's examples run as written in the demo's folder, and its links lead somewhere."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -9,11 +8,31 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster.network import needs_root, network
+from tests.cluster.slurm import SlurmCluster
+from tests.manual import Reader, blocks, commands, first_missing
 from tokenloom import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEEDS_MORE = re.compile(r"gs://|s3://|--dataset|dataset:|--push-to-hub|--runner|^make |pip install|wiki", re.MULTILINE)
+README, INDEX = ROOT / "README.md", ROOT / "docs/README.md"
+PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
+ON_SLURM = [page for page in GUIDES if "$ sbatch" in page.read_text()]
+# The trainers' tests run the lines of formats.md.
+REFERENCE = [
+    page
+    for page in sorted(ROOT.glob("docs/reference/*.md"))
+    if page.name != "formats.md" and {"sh", "console", "python"} & dict(blocks(page.read_text())).keys()
+]
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+def links(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        yield (page.parent / target).resolve() if target else page, anchor
 
 
 @pytest.fixture(scope="module")
@@ -23,39 +42,68 @@ def demo(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def folder(demo, tmp_path):
+    return shutil.copytree(demo, tmp_path / "demo")
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("page", [*(page for page in GUIDES if page not in ON_SLURM), *REFERENCE], ids=name)
+def test_a_page_runs_and_prints_what_it_shows(folder, page):
+    assert Reader(folder).follow(blocks(page.read_text()))
+
+
+@pytest.mark.slow
+@needs_root
+@pytest.mark.parametrize("page", ON_SLURM, ids=name)
+def test_a_guide_runs_on_slurm(folder, tmp_path, page):
+    with network(tmp_path) as hosts:
+        reader = Reader(folder, hosts.on("head", folder), SlurmCluster(hosts).variables)
+        assert reader.follow(blocks(page.read_text()))
+
+
+@pytest.mark.slow
+def test_the_readme_runs_and_prints_what_it_shows(folder):
+    after_make = [(language, code) for language, code in blocks(README.read_text()) if not code.startswith("make ")]
+    assert Reader(folder).follow(after_make)
+
+
+def test_a_console_block_is_commands_and_their_output():
+    assert commands("$ a \\\n  b\none\n\ntwo\n$ c\n") == [("a \\\n  b", ["one", "", "two"]), ("c", [])]
+
+
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/commands.md", "docs/cleaning.md", "docs/phases.md", "docs/python.md"]
+    ("shown", "missing", "missing_with_other_data"),
+    [
+        (["train 28 300,000", "", "Shards: 3 (2.9 MB), in .../out"], None, None),
+        (["train 29 300,000"], "train 29 300,000", None),
+        (["train 28 200,000"], "train 28 200,000", "train 28 200,000"),
+        (["Shards: 4 (3.0 MB), in .../out"], "Shards: 4 (3.0 MB), in .../out", None),
+        (["validation 2 5,000", "train 28 300,000"], "train 28 300,000", "train 28 300,000"),
+    ],
 )
-def test_examples_that_need_no_account(demo, tmp_path, page):
-    folder = shutil.copytree(demo, tmp_path / "demo")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    ran = 0
-    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL):
-        if language == "console":
-            language, code = "sh", "\n".join(re.findall(r"^\$ ((?:.*\\\n)*.*)", code, re.MULTILINE))
-        if NEEDS_MORE.search(code):
-            continue
-        if language == "yaml":
-            (folder / code.split()[1]).write_text(code)
-        elif language in ("sh", "python"):
-            command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
-            subprocess.run(command, cwd=folder, env=environment, check=True)
-            ran += 1
-    assert ran
+def test_shown_output_is_compared_with_what_was_printed(shown, missing, missing_with_other_data):
+    printed = "train      28  300,000\nvalidation  2    5,000\nShards: 3 (3.0 MB), in /data/out\n"
+    assert first_missing(shown, printed, same_data=True) == missing
+    assert first_missing(shown, printed, same_data=False) == missing_with_other_data
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
+    for linked, anchor in links(page):
+        assert linked.exists(), linked
         if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            prose = re.sub(r"^```.*?^```", "", linked.read_text(), flags=re.MULTILINE | re.DOTALL)
+            headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_index_leads_to_every_page():
+    assert INDEX in dict(links(README))
+    assert set(PAGES) - dict(links(INDEX)).keys() - {README, INDEX} == set()
+
+
 def test_every_flag_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
+    written = set(re.findall(r"--[\w-]+", "".join(page.read_text() for page in PAGES)))
     flags = {flag for command in cli.tokenloom.commands.values() for each in command.params for flag in each.opts}
-    assert [flag for flag in sorted(flags) if flag.startswith("--") and flag not in manual] == []
+    assert {flag for flag in flags if flag.startswith("--")} - written == set()

@@ -150,7 +150,7 @@ def test_the_size_limits_follow_the_width_of_ids():
 def test_the_documented_commands_join_shards_for_nanogpt(prepared, tmp_path):
     held_out = write_jsonl(tmp_path / "held.jsonl", ["b b", "c c"])
     prepared("--units-per-shard", 3, "--validation-path", held_out, format="megatron")
-    page = (Path(__file__).parents[1] / "docs/formats.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/reference/formats.md").read_text()
     subprocess.run(["sh", "-ec", "\n".join(re.findall(r"^cat .*", page, re.MULTILINE))], cwd=tmp_path, check=True)
     assert np.memmap(tmp_path / "train.bin", np.uint16, "r").tolist() == STREAM
     assert np.memmap(tmp_path / "val.bin", np.uint16, "r").tolist() == [2, 2, 0, 3, 3, 0]

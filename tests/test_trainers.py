@@ -258,7 +258,7 @@ def test_the_snippets_in_the_docs_run(cli, tmp_path, bpe, monkeypatch):
     folder, _ = mix(cli, tmp_path, bpe, "--block-size", 1025)
     monkeypatch.chdir(tmp_path)
     sizes = []
-    page = (Path(__file__).parents[1] / "docs/formats.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/reference/formats.md").read_text()
     for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(code, scope := {})
         sizes.append(len(scope["dataset"]))
@@ -297,19 +297,19 @@ def test_every_reader_gives_the_packed_rows(cli, tmp_path, bpe):
     assert sorted(ids.tolist() for ids in found) == sorted(expected)
 
 
-@pytest.mark.parametrize("example", [0, 1], ids=["TRL", "Trainer"])
+@pytest.mark.parametrize("example", [1, 2], ids=["Trainer", "TRL"])
 def test_a_tiny_model_trains_on_packed_rows_with_the_lines_in_the_docs(cli, tmp_path, bpe, monkeypatch, example):
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    folder, _ = mix(cli, tmp_path, bpe, "--pack", 64)
+    folder, _ = mix(cli, tmp_path, bpe, "--pack", 64, output="packed")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     before = LlamaForCausalLM(LlamaConfig(vocab_size=600, bos_token_id=BOS, eos_token_id=EOS, **sizes))
     before.save_pretrained(shutil.copytree(folder / "tokenizer", tmp_path / "my-model"))
-    page = (Path(__file__).parents[1] / "docs/packing.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/guides/packed-rows.md").read_text()
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[example], scope := {})
     trainer = scope["trainer"]
     assert trainer.state.global_step == 3
