@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from corpusio import storage
 from corpusio.errors import InputError
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.storage import Written
 
 if TYPE_CHECKING:

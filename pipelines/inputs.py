@@ -13,8 +13,7 @@ from corpusio import storage
 from corpusio.errors import InputError
 from corpusio.folders.counts import MAX_REJECTED_LISTED
 from corpusio.folders.manifest import JOURNAL, MANIFEST, InputRecord, RejectedRow, Rows, SourceRecord
-from corpusio.messages import summary
-from corpusio.plurals import plural
+from corpusio.messages import plural, summary
 from corpusio.readers import read_piece
 from corpusio.readers.raw_rows import Extra
 from corpusio.sources.hub import unpinned, unseeded

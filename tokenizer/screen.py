@@ -10,12 +10,6 @@ from tokenizer.shape import Config
 _BLOCK = 1 << 18  # characters screened at once, which bounds the memory for a huge document
 
 
-def code_points(ranges: str) -> np.ndarray:
-    """From text such as "88F A7CE-A7CF"."""
-    bounds = [[int(bound, 16) for bound in span.split("-")] for span in ranges.split()]
-    return np.concatenate([np.arange(0), *(np.arange(span[0], span[-1] + 1) for span in bounds)])
-
-
 def _finder(spellings: Iterable[str]) -> re.Pattern[str] | None:
     ordered = sorted(set(spellings))
     # Whatever begins with another spelling is found with it, and each one more is tried at many places in a text.

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Literal
 
 from corpusio.errors import InputError, TokenloomError, UsageError
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from tokenizer.load import config_file
 from tokenizer.merges import Words, learn
 from tokenizer.roles import assign_roles

@@ -7,9 +7,7 @@ from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.sources.source import Source
-
-_NAME = re.compile(r"\w([\w.+-]{0,98}\w)?")
+from corpusio.sources.source import Source, can_name_files
 
 
 def default_name(location: str) -> str:
@@ -22,7 +20,7 @@ def default_name(location: str) -> str:
 
 
 def check_name(name: str) -> None:
-    if not _NAME.fullmatch(name) or len(name.encode()) > 150:
+    if not can_name_files(name):
         raise UsageError(
             f"The name {name!r} cannot be part of a file's name. Use up to 100 letters, digits and _, "
             "with . + or - between them."

@@ -7,7 +7,7 @@ import click
 
 from corpusio.folders.counts import SplitCounts
 from corpusio.folders.manifest import Counts, RejectedRow, Rows, SourceRecord, to_json
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from tokenloom.terminal import printable, printable_json
 
 UNITS = Counts.__struct_fields__

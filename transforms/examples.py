@@ -92,12 +92,6 @@ def examples_of(documents: Documents, numbers: list[int], shaping: Shaping, caps
     return _cut_text(texts, shaping, caps)
 
 
-def make_examples(texts: list[str], shaping: Shaping, caps: dict[int, int] | None = None) -> Examples:
-    if shaping.unit == "tokens":
-        return _cut_ids(list(texts), _encode(texts, shaping), shaping, caps or {})
-    return _cut_text(texts, shaping, caps or {})
-
-
 def _encode(texts: list[str], shaping: Shaping) -> list[np.ndarray]:
     assert shaping.tokenizer is not None
     return get_encoder(shaping.tokenizer).encode(texts)

@@ -15,7 +15,7 @@ from corpusio.folders import index
 from corpusio.folders.manifest import MANIFEST, Link, Shard
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import DamagedFile
-from corpusio.plurals import plural
+from corpusio.messages import plural
 
 # Of a text: how often it was trained on, and whether training and validation hold it. Under --seen, training can
 # hold a text that was never reached.

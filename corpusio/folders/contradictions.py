@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from corpusio.folders.manifest import Counts, Layout, Manifest, Shard
 from corpusio.formats import FORMATS
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.settings import ExportSettings, PrepareSettings, restored
 
 

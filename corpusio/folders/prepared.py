@@ -17,7 +17,7 @@ from corpusio.folders.chunks import cut_documents
 from corpusio.folders.manifest import MANIFEST, TOKENIZER_FOLDER, InputRecord, Layout, Manifest, Shard, find_manifest
 from corpusio.formats import FORMATS, TEXT_FORMAT
 from corpusio.formats.base import DamagedFile, Format, TextRow
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.settings import PrepareSettings, restored
 from corpusio.storage import Written
 

@@ -16,7 +16,7 @@ from msgspec import Struct
 from corpusio import storage
 from corpusio.errors import InputError
 from corpusio.folders.manifest import Layout, Shard
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.settings import PrepareSettings
 from corpusio.storage import Written
 

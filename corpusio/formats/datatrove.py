@@ -12,7 +12,7 @@ def _metadata(shard: Shard, layout: Layout) -> bytes:
     power = (len(str(tokens)) - 1) // 3
     scaled = tokens / 1000**power
     readable = f"{scaled:.{3 - len(str(int(scaled)))}f} {('', 'k', 'M', 'G', 'T')[power]}T"
-    return f"{layout.tokenizer}|{np.dtype(layout.dtype).itemsize}\n{tokens}\n{readable}".encode()
+    return f"{layout.tokenizer}|{layout.id_bytes}\n{tokens}\n{readable}".encode()
 
 
 class Datatrove(Format):

@@ -106,9 +106,7 @@ def _metadata(folder: PreparedFolder, stream: list[Shard]) -> dict[str, object]:
         "source_dataset": described([source.dataset or source.name for source in sources]),
         "source_config": described([source.config for source in sources]),
         "source_split": described([origin(source) for source in sources]),
-        "created_with_another_split": any(
-            each.validation_units or each.validation_path or each.validation_split for each in folder.settings.sources
-        ),
+        "created_with_another_split": folder.settings.has_validation,
     }
 
 

@@ -13,7 +13,7 @@ import xxhash
 from corpusio.folders.manifest import Layout, Shard, to_json
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import Content, Format, expect_start, read_raw, running_totals, write_blocks
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.settings import PrepareSettings
 from corpusio.storage import Written
 
@@ -34,7 +34,7 @@ class LitData(Format):
         return "--block-size shapes LitData chunks" if settings.block_size else None
 
     def check(self, layout: Layout, examples: int, tokens: int) -> str | None:
-        size = _header_bytes(examples) + (tokens + (layout.block_size or 0)) * np.dtype(layout.dtype).itemsize
+        size = _header_bytes(examples) + (tokens + (layout.block_size or 0)) * layout.id_bytes
         return "a LitData chunk's offsets end at 4 GiB" if size >= 2**32 else None
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
@@ -52,7 +52,7 @@ class LitData(Format):
 
     def _header(self, shard: Shard, layout: Layout, lengths: np.ndarray) -> Iterator[np.ndarray]:
         """One item per example. Tokens handed on join the next chunk's first item, and leave their own shorter."""
-        window, width, first = self.window(shard, layout), np.dtype(layout.dtype).itemsize, _header_bytes(len(lengths))
+        window, width, first = self.window(shard, layout), layout.id_bytes, _header_bytes(len(lengths))
         yield np.array([len(lengths), first], "<u4")
         for ends in running_totals(lengths, "<i8", start=self.extent(shard, layout).start - window.start):
             yield (first + width * np.minimum(ends, len(window))).astype("<u4")

@@ -24,7 +24,7 @@ class Llmc(Format):
     readers = "llm.c, modded-nanogpt"
 
     def check(self, layout: Layout, examples: int, tokens: int) -> str | None:
-        too_large = HEADER_BYTES + tokens * np.dtype(layout.dtype).itemsize >= 2**31
+        too_large = HEADER_BYTES + tokens * layout.id_bytes >= 2**31
         return "llm.c cannot seek in a file of 2 GiB" if too_large else None
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:

@@ -22,7 +22,7 @@ def _index(lengths: np.ndarray, layout: Layout) -> Iterator[bytes | np.ndarray]:
     yield b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, _DTYPE_CODES[layout.dtype], count, count + 1)
     yield lengths.astype("<i4", copy=False)
     yield bytes(8)
-    yield from running_totals(lengths[:-1], "<i8", scale=np.dtype(layout.dtype).itemsize)
+    yield from running_totals(lengths[:-1], "<i8", scale=layout.id_bytes)
     yield bytes(8)
     yield from running_totals(np.broadcast_to(1, count), "<i8")
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from corpusio.compression import BLOCK
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.readers import quoting
 from corpusio.readers.decoding import open_text, split_lines
 from corpusio.readers.dialect import NO_HEADER, Dialect, find_dialect, is_preamble, matched

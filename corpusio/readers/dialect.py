@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.readers.fields import Fields
 from corpusio.readers.quoting import respeller
 from corpusio.readers.raw_rows import BadRow

@@ -10,8 +10,7 @@ from corpusio import storage
 from corpusio.errors import InputError
 from corpusio.folders.manifest import JOURNAL, Manifest
 from corpusio.formats import TEXT_FORMAT
-from corpusio.messages import summary
-from corpusio.plurals import plural
+from corpusio.messages import plural, summary
 from corpusio.sources import filenames
 from corpusio.sources.filenames import DATASET_DICT, DATASET_STATE
 from corpusio.sources.records import InputFile

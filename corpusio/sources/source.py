@@ -1,5 +1,6 @@
 """A source: where some documents are, and how to read them."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Struct
@@ -102,3 +103,7 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def sequential(self) -> bool:
         """Whether what a file yields depends on the files before it, so that one task must read them all."""
         return self.limit is not None or self.documents == "wikitext"
+
+
+def can_name_files(name: str) -> bool:
+    return bool(re.fullmatch(r"\w([\w.+-]{0,98}\w)?", name)) and len(name.encode()) <= 150

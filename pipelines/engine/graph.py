@@ -1,6 +1,7 @@
 """Stages as Beam pipelines. The graph holds only tickets, so its size does not depend on the job's."""
 
 import operator
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -104,9 +105,14 @@ def _deliver(data: bytes, ticket: Ticket) -> list[None]:
     return []
 
 
-def build(pipeline: beam.Pipeline, tickets: list[Ticket]) -> None:
+def new_pipeline(options: Any, runner: Any = None) -> beam.Pipeline:
+    pipeline = beam.Pipeline(runner, options)
+    os.rmdir(pipeline.local_tempdir)  # for other languages' transforms. Only a Pipeline.run that succeeds removes it
+    return pipeline
+
+
+def build(pipeline: beam.Pipeline, ticket: Ticket) -> None:
     """One stage on this machine. It must have a task, and delivers its results to the driver."""
-    (ticket,) = tickets
     (
         _spread(pipeline | beam.Impulse(), ticket)
         | "Work" >> beam.ParDo(_Apply(ticket, _take_turns)).with_output_types(Any)

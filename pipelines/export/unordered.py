@@ -1,6 +1,5 @@
 """An exported folder from rows that come in no order. They are put in the order of their hashes."""
 
-import re
 import tempfile
 from array import array
 from bisect import bisect_right
@@ -17,6 +16,7 @@ from corpusio.compression import compress
 from corpusio.errors import InputError, TokenloomError, UsageError
 from corpusio.folders.manifest import InputRecord, Manifest, Rows, Shard, SourceRecord, find_manifest, to_json
 from corpusio.settings import ExportSettings, stored
+from corpusio.sources.source import can_name_files
 from corpusio.storage.local import explained
 from pipelines.engine.scratch import fingerprint, libraries
 from pipelines.export.job import DEFAULT_SHARD_SIZE, shard_path
@@ -26,7 +26,6 @@ from pipelines.shards.output_folder import OutputFolder
 Bucket = tuple[str, int]  # a source, and the first 16 bits of its rows' hashes
 
 _PIPELINE = "beam:documents"  # stands for the input in the manifest
-_NAME = re.compile(r"\w([\w.+-]{0,98}\w)?")
 
 
 class Tally(NamedTuple):
@@ -91,7 +90,7 @@ class UnorderedExport:
             raise InputError(f"No document reached Write, so {self.output} was not written. Check the steps before it.")
         for name in by_source:
             clashes = sum(other.lower() == name.lower() for other in by_source) > 1
-            if clashes or not _NAME.fullmatch(name) or len(name.encode()) > 150:
+            if clashes or not can_name_files(name):
                 raise UsageError(f"The source {name!r} cannot give files a name of their own. Give Write a name=.")
         cuts = Cuts(
             [_record(name, total(own.values())) for name, own in by_source.items()],

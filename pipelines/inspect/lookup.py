@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from corpusio.errors import UsageError
 from corpusio.folders.manifest import InputRecord
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from pipelines.inspect.places import InputRow, input_row
 from pipelines.inspect.view import IndexEntry, SplitView
 

@@ -7,7 +7,7 @@ from itertools import accumulate, takewhile
 
 import numpy as np
 
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Records, Stage, Task

@@ -10,7 +10,7 @@ import pyarrow as pa
 from corpusio.columns import In, schema, to_batch
 from corpusio.errors import TokenloomError
 from corpusio.folders.manifest import Counts, Manifest, SourceRecord, SplitRecord
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from pipelines.inputs import Input, SliceRead, first_slices, line_bases, paired, source_record
 from pipelines.ledger.settle import JobLedgers
 from pipelines.prepare.encode import Account, Encoded

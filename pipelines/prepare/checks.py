@@ -3,7 +3,7 @@
 from collections import Counter
 
 from corpusio.formats import FORMATS
-from corpusio.sources.dataset_folders import summary
+from corpusio.messages import summary
 from pipelines.engine import scratch
 from pipelines.inputs import rough_size
 from pipelines.prepare.encode import Encoded
@@ -17,7 +17,7 @@ from transforms.rules.verdicts import TRAIN, VALIDATION
 
 def disk_needed(plan: Plan, text: float, tokens: float) -> tuple[int, int]:
     """Bytes of scratch and of output, for so many bytes of text and tokens."""
-    ids = tokens * int(plan.layout.dtype[-1]) if plan.shaping.tokenizer else 0
+    ids = tokens * plan.layout.id_bytes if plan.shaping.tokenizer else 0
     once = ids + text * plan.shaping.keep_text
     written = sum(ids if FORMATS[name].holds_ids else text / 3 for name in plan.layout.formats)
     return int(once * (1 if plan.settings.no_shuffle else 2)), int(written)

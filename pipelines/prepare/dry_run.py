@@ -21,7 +21,7 @@ from pipelines.prepare.listing import list_feeds
 from pipelines.prepare.phases import open_chain
 from pipelines.prepare.plan import Plan, make_plan, resolve
 from pipelines.results import Forecast, SourceForecast
-from transforms.examples import make_examples
+from transforms.examples import examples_of
 from transforms.hashing import HashSet
 from transforms.rules import rules_of
 
@@ -42,7 +42,7 @@ class _Seen(Struct):
 def _look(plan: Plan, task: Task[Piece]) -> _Seen:
     seen, shaping = _Seen(), replace(plan.shaping.for_source(plan.feeds[task.group].source), keep_text=False)
     for documents in read_documents(plan.feeds[task.group], task.item, []):
-        examples = make_examples(documents.texts, shaping)
+        examples = examples_of(documents, list(range(len(documents.texts))), shaping, {})
         seen.units += int(examples.units.sum())
         if plan.settings.after:
             rows = np.empty(len(documents.texts), _DOCUMENT)

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from corpusio.folders.manifest import InputRecord, Link, Manifest
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.settings import Reading, restored, stored
 from corpusio.sources.hub import unpinned
 from pipelines.inputs import Input, files_of

@@ -26,8 +26,8 @@ from corpusio.folders.manifest import (
     manifest_bytes,
 )
 from corpusio.folders.strays import find_strays
+from corpusio.messages import summary
 from corpusio.settings import Reading, stored
-from corpusio.sources.dataset_folders import summary
 from corpusio.storage import Entry, Written
 from corpusio.storage.local import PARTIAL_SUFFIX
 from pipelines.engine.records import intact

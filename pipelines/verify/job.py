@@ -13,8 +13,7 @@ from corpusio.folders.manifest import EDITED, MANIFEST, TOKEN_COUNTS, Manifest, 
 from corpusio.folders.prepared import TOKENIZER_FILE, PreparedFolder
 from corpusio.folders.saved_count import read_json
 from corpusio.folders.strays import find_unlisted
-from corpusio.messages import summary
-from corpusio.plurals import plural
+from corpusio.messages import plural, summary
 from corpusio.settings import ExportSettings, restored
 from corpusio.storage import Written
 from pipelines.engine.progress import expect_stages

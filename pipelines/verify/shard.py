@@ -14,7 +14,7 @@ from corpusio.folders import index
 from corpusio.folders.manifest import MANIFEST, Counts, Shard
 from corpusio.folders.prepared import IdReader, PreparedFolder
 from corpusio.formats.base import DamagedFile, Format, TextRow
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.readers import read_piece
 from corpusio.sources.records import InputFile, Piece, Slice
 from corpusio.sources.source import Source

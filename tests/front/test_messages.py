@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from corpusio import extras
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from tests.helpers import write_jsonl
 from tests.jobs.support import recipe
 from tokenizer.train import train

@@ -5,9 +5,9 @@ import unicodedata
 
 import pytest
 
+from corpusio.unicode import points_in
 from tests.tokenizing.helpers import WORDPIECE, assert_same, both, probe, wordpiece
 from tokenizer.engines import tables
-from tokenizer.screen import code_points
 
 SPLITTING = "a{0}1{0}!{0}\t{0}'{0}z "
 BY_CASE = SPLITTING + "{0}Za "
@@ -100,7 +100,7 @@ def test_every_decomposed_character_composes_alike():
 )
 def test_each_listed_character_needs_the_reference_and_gets_it(shape, context, name):
     encoder, reference = pair(shape)
-    texts = [context.format(chr(code)) for code in code_points(getattr(tables, name))]
+    texts = [context.format(chr(code)) for code in points_in(getattr(tables, name))]
     assert_same(encoder, reference, texts)
     assert [text for text in texts if encoder._fast.encode(text).tolist() == reference.encode(text).ids] == []
 

@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from corpusio.unicode import points_in
 from tokenizer.engines import tables
 from tokenizer.engines.base import Engine, as_file, is_plain, require, require_distinct_ids
 from tokenizer.reference import Reference
-from tokenizer.screen import Screen, code_points
+from tokenizer.screen import Screen
 from tokenizer.shape import (
     BYTE_OF,
     NFC,
@@ -104,7 +105,7 @@ class ByteLevel(Engine):
             added=reference.added,
             live=live,
             shared=shared,
-            characters=code_points(" ".join(risky)),
+            characters=points_in(" ".join(risky)),
             octets=missing,
             normalize=partial(unicodedata.normalize, "NFC") if nfc else None,
         )

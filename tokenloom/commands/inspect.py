@@ -7,8 +7,8 @@ from msgspec import UNSET
 from corpusio import storage
 from corpusio.errors import UsageError
 from corpusio.formats import FORMATS, FormatName
+from corpusio.messages import plural
 from corpusio.options import options_of
-from corpusio.plurals import plural
 from corpusio.settings import PrepareSettings
 from tokenloom.commands.prepare import print_prepared
 from tokenloom.help import Command

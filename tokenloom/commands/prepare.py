@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 from corpusio.folders.counts import TokenCounts
 from corpusio.folders.evidence import EVIDENCE_FOLDER
 from corpusio.folders.manifest import Manifest
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.settings import PrepareSettings
 from pipelines.execution import Execution
 from pipelines.results import Forecast

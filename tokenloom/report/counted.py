@@ -5,7 +5,7 @@ from itertools import zip_longest
 from corpusio.folders.counts import TokenCounts
 from corpusio.folders.manifest import COUNT_SETTINGS, FILE_COUNTS, HISTORY, Rows
 from corpusio.folders.saved_count import FileCount, HistoryEntry, SavedSettings, read_json, read_lines
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from pipelines.inspect.sampling import spread
 from tokenloom.printing import UNITS
 from tokenloom.report import page

@@ -6,7 +6,7 @@ from statistics import median_low
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from corpusio.folders.manifest import Counts, RejectedRow, Rows, Shard
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from tokenloom.printing import UNITS, size
 from tokenloom.report import charts
 from tokenloom.report.charts import Chart

@@ -8,7 +8,7 @@ from corpusio.folders.evidence import Pair, Place, read_pairs
 from corpusio.folders.manifest import MANIFEST, Manifest, SourceRecord
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import DamagedFile
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from pipelines.inspect.lookup import row_of
 from pipelines.inspect.places import input_row
 from pipelines.inspect.sampling import document_lengths, first_examples, spread

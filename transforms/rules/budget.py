@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from corpusio.columns import row_type
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.settings import PrepareSettings
 from transforms.feeds import Feed
 from transforms.hashing import buckets

@@ -12,8 +12,7 @@ from corpusio import storage
 from corpusio.columns import HASH
 from corpusio.errors import InputError
 from corpusio.folders.manifest import InputRecord, Manifest
-from corpusio.messages import summary
-from corpusio.plurals import plural
+from corpusio.messages import plural, summary
 from corpusio.row_files import load_shared
 from corpusio.settings import PrepareSettings
 from corpusio.storage import Entry

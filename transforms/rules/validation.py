@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from corpusio.columns import HASH, row_type
-from corpusio.plurals import plural
+from corpusio.messages import plural
 from corpusio.row_files import load_shared
 from corpusio.settings import PrepareSettings
 from transforms.hashing import HashSet, contains, grouped

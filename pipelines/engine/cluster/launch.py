@@ -24,7 +24,6 @@ from pipelines.engine.stage import Done, Stage
 from pipelines.execution import Execution
 
 with quiet_beam():
-    import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
 
     from pipelines.engine import graph
@@ -109,10 +108,9 @@ class Cluster:
     def _execute(self, label: str, posted: list[Posted]) -> str:
         flags = [f"--runner={self._runner}", *_ALWAYS, *self._service.flags(label)]
         try:
-            pipeline = beam.Pipeline(options=PipelineOptions(flags))
+            pipeline = graph.new_pipeline(PipelineOptions(flags))
         except ValueError as error:
             raise UsageError(f"{self._runner}: {' '.join(str(error).split())}") from None
-        os.rmdir(pipeline.local_tempdir)  # for other languages' transforms, and left behind by a failure
         (graph.build_chain if self.joins_stages else graph.build_flat)(pipeline, posted)
         result = self._service.run(pipeline)
         try:

@@ -1,14 +1,12 @@
 """One stage on Beam's FnApiRunner. Beam's DirectRunner would download Prism, which also ignores worker counts."""
 
-import os
 from typing import Any
 
-import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment, SubprocessSDKEnvironment
 
-from pipelines.engine.graph import Ticket, build
+from pipelines.engine.graph import Ticket, build, new_pipeline
 
 
 class LocalPipeline:
@@ -18,9 +16,7 @@ class LocalPipeline:
         self.key = key
         self._options = PipelineOptions([], experiments=["beam_fn_api"], save_main_session=False)
         self._workers = workers
-        pipeline = beam.Pipeline(FnApiRunner(), self._options)
-        os.rmdir(pipeline.local_tempdir)  # for other languages' transforms. Beam removes it only in Pipeline.run
-        build(pipeline, [Ticket(key, workers=workers)])
+        build(pipeline := new_pipeline(self._options, FnApiRunner()), Ticket(key, workers))
         environment = SubprocessSDKEnvironment.from_command_string("") if workers > 1 else EmbeddedPythonEnvironment()
         self._graph: Any = pipeline.to_runner_api(default_environment=environment)
 

@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
-from pathlib import Path
 
 from corpusio.errors import TokenloomError
+from pipelines.engine.scratch import HOME
 from pipelines.engine.stage import Stage
 
 # -P keeps the current folder, with a user's own tokenizer.py, off the path.
@@ -61,9 +61,8 @@ class Pool:
         workers = _allowed(workers)
         self._supervisor, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
-        root = str(Path(__file__).parents[3])
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, root, str(theirs.fileno()), str(workers)],
+            [sys.executable, "-P", "-c", _START, str(HOME), str(theirs.fileno()), str(workers)],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=self._output,
