@@ -15,6 +15,7 @@ _CHECKED_AT_START = 8192
 _CHECKED_SHARE = 0.00015
 _LONGEST_CHECK = 1024
 _COST_OF_A_CHECK = 64
+_STRIDE = 1_000_003  # a prime, so that checks reach every part of a batch and of a text
 
 
 class Encoder:
@@ -61,17 +62,17 @@ class Encoder:
     def _encode_screened(self, fast: Fast, texts: list[str]) -> list[np.ndarray]:
         if self._mismatch:
             raise TokenloomError(self._mismatch)
-        encoded = []
-        is_risky, encode = fast.screen.is_risky, fast.encode
-        for text in texts:
-            if is_risky(text):
-                encoded.append(self._encode_risky(fast, text))
-                continue
-            ids = encode(text)
-            encoded.append(ids)
-            self._credit += len(text) * _CHECKED_SHARE
-            if self._credit > 0:
-                self._check(fast, text, ids)
+        risky = fast.screen.risky_among(texts)
+        safe = [text for number, text in enumerate(texts) if number not in risky] if risky else texts
+        encoded = fast.encode_all(safe)
+        self._credit += sum(map(len, safe)) * _CHECKED_SHARE
+        first = self._checks * _STRIDE
+        for number in range(first, first + len(safe)):
+            if self._credit <= 0:
+                break
+            self._check(fast, safe[number % len(safe)], encoded[number % len(safe)])
+        for number in sorted(risky):
+            encoded.insert(number, self._encode_risky(fast, texts[number]))
         return encoded
 
     def _encode_risky(self, fast: Fast, text: str) -> np.ndarray:
@@ -86,7 +87,7 @@ class Encoder:
     def _check(self, fast: Fast, text: str, ids: np.ndarray) -> None:
         self._checks += 1
         if len(text) > _LONGEST_CHECK:
-            start = self._checks * 1_000_003 % (len(text) - _LONGEST_CHECK)  # a prime stride reaches every part
+            start = self._checks * _STRIDE % (len(text) - _LONGEST_CHECK)
             text = text[start : start + _LONGEST_CHECK]
             if fast.screen.is_risky(text):
                 return

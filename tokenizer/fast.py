@@ -43,7 +43,7 @@ class Fast:
             config, reference, [token for token in reference.added if allow_special or not token["special"]]
         )
         self.screen = self.engine.screen
-        self._cut, self._respelt = reference.seams.cut, reference.control.respelt
+        self._cut, self._control = reference.seams.cut, reference.control
         self._loaded, self._characters, self._weigh_at = False, 0, 0
         if reference.max_id < _LARGE or self.engine.load_decides:
             self._load()
@@ -73,14 +73,22 @@ class Fast:
     def encode(self, text: str) -> np.ndarray:
         """The reference's ids, provided that `screen` finds no risk in the text."""
         if len(text) > PIECE and self.engine.in_pieces:
-            return np.concatenate([self._encode(piece) for piece in self._cut(text)])
-        return self._encode(text)
+            return np.concatenate([ids for piece in self._cut(text) for ids in self._encode([piece])])
+        return self._encode([text])[0]
 
-    def _encode(self, text: str) -> np.ndarray:
+    def encode_all(self, texts: list[str]) -> list[np.ndarray]:
+        """Like `encode` for each, at less cost a text."""
+        sizes = list(map(len, texts))
+        if sum(sizes) > _WEIGH_EVERY or (self.engine.in_pieces and max(sizes, default=0) > PIECE):
+            return list(map(self.encode, texts))
+        return self._encode(texts) if texts else []
+
+    def _encode(self, texts: list[str]) -> list[np.ndarray]:
         if self._characters >= self._weigh_at:
             self._bound_memory()
-        self._characters += len(text)
-        return self._respelt(self.engine.encode(text))
+        self._characters += sum(map(len, texts))
+        encoded = map(self.engine.encode, texts)
+        return list(map(self._control.respelt, encoded) if self._control.respells else encoded)
 
     def decode(self, ids: np.ndarray) -> str:
         """The reference's text, provided that the engine `decodes`."""

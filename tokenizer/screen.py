@@ -56,6 +56,12 @@ class Screen:
         self._live = _finder(spellings(live))
         self._unshared = _finder(spellings(token for token in added if live and token["id"] not in shared_ids))
 
+    def risky_among(self, texts: list[str]) -> set[int]:
+        """Their numbers. For most tokenizers, no ASCII text needs a look."""
+        if self._ascii or (self._live and (self._unshared or self._normalize)):
+            return {number for number, text in enumerate(texts) if self.is_risky(text)}
+        return {number for number, text in enumerate(texts) if not text.isascii() and self.is_risky(text)}
+
     def is_risky(self, text: str) -> bool:
         for character in self._ascii:
             if character in text:

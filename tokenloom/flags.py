@@ -11,6 +11,7 @@ import click
 from corpusio.errors import UsageError
 from corpusio.options import Group, Option, options_of
 from corpusio.settings import S
+from pipelines.engine.local.head_start import head_start
 from pipelines.execution import Execution
 from tokenloom.api import on_folder
 from tokenloom.configure import Signature
@@ -98,7 +99,10 @@ def input_command(signature: Signature[S]) -> Callable[[Callable[[S, Execution, 
             for flag in _HELD_OUT:
                 _warn_of_shell_glob(paths, flag, given.get(flag[2:].replace("-", "_"), ()))
             given = _values(options, given) | {"path": paths or None, "recipe": recipe, "beam_options": beam_options}
-            return function(*signature.configure(given, as_flags=True), as_json)
+            settings, execution = signature.configure(given, as_flags=True)
+            read = [path for source in settings.sources for path in source.path if "runner" in options]
+            with head_start(execution, read):
+                return function(settings, execution, as_json)
 
         recipe = Flag(Group.COMMON, ["--recipe"], metavar="FILE", help="A YAML file of sources and settings, as INPUT.")
         order = sorted(options.values(), key=lambda option: option.name != "output")

@@ -57,14 +57,9 @@ class Examples:
         return np.diff(self.document, append=-1) != 0
 
 
-def is_slow(spec: TokenizerSpec | None) -> bool:
-    """Whether its ids are worth keeping, since encoding a text again would cost more."""
-    return spec is not None and spec.engine != "gigatoken"
-
-
 def token_ids(documents: Documents, numbers: list[int], shaping: Shaping) -> list[np.ndarray]:
     """Of some whole documents."""
-    known = documents.encoded if is_slow(shaping.tokenizer) else {}
+    known = documents.encoded
     if new := [number for number in numbers if number not in known]:
         known |= zip(new, _encode([documents.texts[number] for number in new], shaping), strict=True)
     return [known[number] for number in numbers]
@@ -103,17 +98,17 @@ def _in_unit(counts: TextUnits, unit: str) -> np.ndarray:
 
 def _join(ids: list[np.ndarray], first: np.ndarray, last: np.ndarray, shaping: Shaping) -> np.ndarray:
     """All the ids, with markers before those that are a document's `first` and after its `last`."""
-    nothing = np.empty(0, np.uint32)
-    prefix, suffix = np.array(shaping.prefix, np.uint32), np.array(shaping.suffix, np.uint32)
-    columns = [ids]
-    if shaping.prefix:
-        columns.insert(0, [prefix if flag else nothing for flag in first.tolist()])
-    if shaping.suffix:
-        columns.append([suffix if flag else nothing for flag in last.tolist()])
-    parts = [nothing] * (len(ids) * len(columns) + 1)
+    columns: list[list] = [ids]
+    if prefix := np.array(shaping.prefix, np.uint32).tobytes():
+        columns.insert(0, [prefix if flag else b"" for flag in first.tolist()])
+    if suffix := np.array(shaping.suffix, np.uint32).tobytes():
+        columns.append([suffix if flag else b"" for flag in last.tolist()])
+    parts = [b""] * (len(ids) * len(columns))
     for number, column in enumerate(columns):
-        parts[number : -1 : len(columns)] = column
-    return np.concatenate(parts, dtype=shaping.dtype, casting="unsafe")
+        parts[number :: len(columns)] = column
+    joined = np.frombuffer(b"".join(parts), np.uint32)  # NumPy's own concatenate spends a microsecond on each part
+    assert len(joined) == sum(map(len, ids)) + first.sum() * len(shaping.prefix) + last.sum() * len(shaping.suffix)
+    return joined.astype(shaping.dtype)
 
 
 def _kept_tokens(content: np.ndarray, shaping: Shaping, caps: dict[int, int]) -> np.ndarray:

@@ -21,6 +21,7 @@ from corpusio.storage.base import Entry, Store
 
 _STORES = {"": "local", "gs": "gcs", "s3": "s3", "http": "web", "https": "web", "hf": "hf"}
 _DELETING_THREADS = 8
+_WRITE_BEHIND = 16 << 20  # bytes
 
 
 def scheme(url: str) -> str:
@@ -111,7 +112,12 @@ class Written(Struct, frozen=True):
 
 
 class Sink(io.RawIOBase):
-    """A stream that keeps the size and checksum of what passes through."""
+    """A stream that keeps the size and checksum of what passes through.
+
+    With `lasting` set, a file goes to the disk as it is written, and the kernel uses the same few pages over again.
+    """
+
+    lasting = False
 
     def __init__(self, stream: BinaryIO, path: str) -> None:
         self._stream, self._path, self._size, self._hash = stream, path, 0, xxhash.xxh3_128()
@@ -129,6 +135,8 @@ class Sink(io.RawIOBase):
             self._hash.update(view)
             self._stream.write(view)
             self._size += len(view)
+            if self.lasting and self._size % _WRITE_BEHIND < len(view):
+                self.to_disk(wait=False)
         return view.nbytes
 
     def to_disk(self, wait: bool) -> None:

@@ -1,6 +1,5 @@
 """The choice of runner, behind one interface: map a stage, fold it, or run an exchange."""
 
-import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +11,8 @@ from corpusio import storage
 from corpusio.storage import Written
 from pipelines.engine.beam_options import is_local_runner, local_workers
 from pipelines.engine.local import inline
-from pipelines.engine.local.pool import Pool
+from pipelines.engine.local.head_start import pool_of
+from pipelines.engine.local.pool import REPAYS_WORKERS, Pool, cores
 from pipelines.engine.progress import progress
 from pipelines.engine.records import intact, load_record, save_record
 from pipelines.engine.scratch import WORK, fingerprint, remove_scratch
@@ -24,12 +24,7 @@ if TYPE_CHECKING:
     from pipelines.engine.exchange import Exchange
 
 LIGHT_BYTES = 1 << 28  # of scratch, which the driver reads sooner than a cluster starts
-_REPAYS_WORKERS = 4_000_000  # bytes of input
 _CLUSTER_WORKERS = 256  # a guess, for when --workers does not say
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Exchanged(NamedTuple):
@@ -69,8 +64,8 @@ class Runner:
             self._cluster = launch.Cluster(execution, urls, scratch, list(filter(None, writes)))
             self.workers = max(execution.workers or 0, _CLUSTER_WORKERS)
         else:
-            self.workers = local_workers(execution) or (cores() if size >= _REPAYS_WORKERS else 1)
-            self._pool = Pool(self.workers) if self.workers > 1 else None
+            self.workers = local_workers(execution) or (cores() if size >= REPAYS_WORKERS else 1)
+            self._pool = pool_of(self.workers) if self.workers > 1 else None
 
     def __enter__(self) -> Self:
         return self
@@ -84,6 +79,11 @@ class Runner:
     def joins_stages(self) -> bool:
         """Whether each pipeline is a job of a cluster's own, with a start-up that is worth sparing."""
         return self._cluster is not None and self._cluster.joins_stages
+
+    @property
+    def on_own_disk(self) -> bool:
+        """Whether all tasks run on this machine, and scratch is on its disk."""
+        return self._cluster is None and self._scratch is not None and storage.is_local(self._scratch)
 
     def _own_folder(self, name: str) -> str:
         parent = (self._cluster.scratch if self._cluster else self._scratch) or tempfile.gettempdir()

@@ -2,6 +2,7 @@
 
 import errno
 import threading
+import time
 import traceback
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from pipelines.engine.records import intact, load_record, save_record
 R = TypeVar("R")
 T = TypeVar("T")
 Send = Callable[[str, Any], None]  # tells the driver of "advance", "notice", "error" or "result"
+_PAUSE = 0.1  # seconds between reports of progress
 
 
 class Task(NamedTuple, Generic[T]):
@@ -74,16 +76,19 @@ class Done(Struct, Generic[R]):
 
 class _Running(threading.local):
     send: Send | None = None
-    left = 0
+    left = 0  # bytes that the driver has not been told of
+    done = 0  # of those
+    told = 0.0  # when
 
 
 _running = _Running()
 
 
 def advance(size: int) -> None:
-    """Report that the running task is `size` bytes further."""
-    if _running.send is not None:
-        step = min(size, _running.left)
+    """Report that the running task is `size` bytes further. Each report wakes two processes, so they are few."""
+    _running.done = min(_running.done + size, _running.left)
+    if _running.send is not None and (_running.done == _running.left > 0 or time.monotonic() > _running.told + _PAUSE):
+        step, _running.done, _running.told = _running.done, 0, time.monotonic()
         _running.left -= step
         _running.send("advance", step)
 
@@ -91,7 +96,7 @@ def advance(size: int) -> None:
 @contextmanager
 def running(stage: Stage, size: int, send: Send) -> Iterator[None]:
     """Around a task: its progress and any error go to the driver."""
-    _running.send, _running.left = send, size
+    _running.send, _running.left, _running.done = send, size, 0
     try:
         yield
         advance(size)

@@ -1,9 +1,15 @@
-"""The ids that measuring got from a slow tokenizer, kept beside a ledger so that no document is encoded twice."""
+"""The ids that measuring got, kept beside a ledger so that no document is encoded twice.
 
+They only save time: a file that is damaged or gone is made up for by encoding again.
+"""
+
+import os
 from collections.abc import Iterable, Iterator
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from corpusio import storage
 from corpusio.columns import HASH
@@ -11,6 +17,17 @@ from tokenizer.spec import TokenizerSpec
 from transforms.documents import Documents
 
 _ROW = np.dtype([("hash", HASH), ("length", "<i8")])  # -1 for a document that was not encoded
+_HEAD = np.dtype([("count", "<u8"), ("size", "<u8"), ("checksum", "<u8")])  # of a batch's rows and ids
+
+
+class Keep(Enum):
+    NEVER = auto()
+    UNTIL_ENCODED = auto()  # gigatoken's, which repay no more than a short stay in this machine's page cache
+    WITH_LEDGER = auto()  # a slower engine's
+
+
+def fits_in_page_cache(size: float) -> bool:
+    return size <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 4
 
 
 def _dtype(spec: TokenizerSpec) -> np.dtype:
@@ -18,19 +35,28 @@ def _dtype(spec: TokenizerSpec) -> np.dtype:
 
 
 def write_ids(sink: Any, documents: Documents, numbers: list[int], spec: TokenizerSpec) -> None:
-    """A batch: how many documents it has, a row for each, and then the ids of those with these numbers."""
+    """A batch: its head, a row for each document, and then the ids of those with these numbers."""
     rows, ids = np.empty(len(documents.texts), _ROW), [documents.encoded[number] for number in numbers]
     rows["hash"], rows["length"] = documents.hashes, -1
     rows["length"][numbers] = list(map(len, ids))
-    sink.write(len(rows).to_bytes(8, "little") + rows.tobytes())
-    sink.write(np.concatenate([np.empty(0, np.uint32), *ids], dtype=_dtype(spec), casting="unsafe"))
+    joined = np.concatenate([np.empty(0, np.uint32), *ids]).astype(_dtype(spec))
+    (digest := xxhash.xxh3_64(rows.view(np.uint8).data, seed=len(rows))).update(joined.data)
+    head = np.array([(len(rows), rows.nbytes + joined.nbytes, digest.intdigest())], _HEAD)
+    sink.write(head.tobytes() + rows.tobytes())
+    sink.write(joined)
 
 
 def _read_ids(url: str, dtype: np.dtype) -> Iterator[tuple[bytes, np.ndarray | None]]:
-    with storage.open(url) as stream:
-        while count := int.from_bytes(stream.read(8), "little"):
-            rows, start = np.frombuffer(stream.read(count * _ROW.itemsize), _ROW), 0
-            ids = np.frombuffer(stream.read(int(rows["length"].clip(0).sum()) * dtype.itemsize), dtype)
+    if (entry := storage.stat(url)) is None:
+        return
+    with storage.open(entry) as stream:
+        while len(head := stream.read(_HEAD.itemsize)) == _HEAD.itemsize:
+            count, size, checksum = np.frombuffer(head, _HEAD).item()
+            data = stream.read(min(size, entry.size))
+            if xxhash.xxh3_64_intdigest(data, seed=count) != checksum:
+                return
+            rows, start = np.frombuffer(data, _ROW, count), 0
+            ids = np.frombuffer(data, dtype, offset=rows.nbytes).astype(np.uint32)
             for hash, length in rows.tolist():
                 yield hash, None if length < 0 else ids[start : (start := start + length)]
 

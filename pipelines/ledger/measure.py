@@ -17,9 +17,9 @@ from pipelines.engine.scratch import step_key
 from pipelines.engine.stage import Task
 from pipelines.inputs import SliceRead
 from pipelines.ledger.documents import read_documents
-from pipelines.ledger.kept_ids import with_kept_ids, write_ids
+from pipelines.ledger.kept_ids import Keep, with_kept_ids, write_ids
 from transforms.documents import Documents
-from transforms.examples import Shaping, document_units, is_slow
+from transforms.examples import Shaping, document_units
 from transforms.feeds import Feed
 from transforms.identity import validation_keys
 from transforms.rules.base import Rule
@@ -37,6 +37,7 @@ class Ledger:
     seed: int
     rules: tuple[Rule, ...] = ()  # those that add columns
     counted: float = 0  # the share of its texts whose units are counted, from the lowest validation key up
+    keep: Keep = Keep.NEVER
     kept_ids: dict[str, str] = field(default_factory=dict)  # by task: a file of them, which this or an earlier one left
 
     @property
@@ -61,7 +62,7 @@ class Ledger:
 
     @property
     def keeps_ids(self) -> bool:
-        return bool(self.counted) and self.shaping.unit == "tokens" and is_slow(self.shaping.tokenizer)
+        return bool(self.counted) and self.keep is not Keep.NEVER
 
     def to_count(self, documents: Documents) -> list[int]:
         if not self.counted:
@@ -73,6 +74,11 @@ class Ledger:
         path = self.kept_ids.get(task.name)
         batches = read_documents(self.feed, task.item, reads, keep)
         return with_kept_ids(batches, path and storage.join(self.folder, path), self.shaping.tokenizer)
+
+    def encoded(self, task: Task) -> None:
+        """The task has no more use for its ids, and what it writes can take their pages."""
+        if self.keep is Keep.UNTIL_ENCODED and (path := self.kept_ids.get(task.name)):
+            storage.delete([storage.join(self.folder, path)])
 
     def measure(self, documents: Documents, counted: list[int], found: dict[str, set[int]]) -> np.ndarray:
         rows = np.zeros(len(documents.texts), self.dtype)
@@ -109,7 +115,8 @@ class Measured(Struct):
     units: int = 0  # as the file has them
     with_units: int = 0  # documents
     found: dict[str, set[int]] = {}  # by rule
-    files: list[Written] = []  # the ledger's, and then any of kept ids
+    files: list[Written] = []  # the ledger's, and then any of ids that stay with it
+    ids: str | None = None  # the path of the kept ones
 
 
 def measure_piece(ledgers: list[Ledger], task: Task[Piece]) -> Measured:
@@ -126,5 +133,6 @@ def measure_piece(ledgers: list[Ledger], task: Task[Piece]) -> Measured:
             result.bytes += sum(len(text) if text.isascii() else len(text.encode()) for text in documents.texts)
             result.units += int(rows["units"].clip(0).sum())
             result.with_units += int(np.count_nonzero(rows["units"] > 0))
-    result.files = [sink.written for sink in sinks]
+    result.files = [sink.written for sink in (sinks if ledger.keep is Keep.WITH_LEDGER else sinks[:1])]
+    result.ids = sinks[1].written.path if ledger.keeps_ids else None
     return result

@@ -12,6 +12,7 @@ from corpusio.sources.records import Piece
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Records, Stage, Task
 from pipelines.inputs import rough_size
+from pipelines.ledger.kept_ids import Keep, fits_in_page_cache
 from pipelines.ledger.measure import Ledger, Measured, measure_piece
 from pipelines.sections import Splitter
 from transforms.identity import piece_order
@@ -21,6 +22,7 @@ MIN_PIECES = 64  # so that a small budget still draws from all over its source
 SAFE_MULTIPLE = 2
 # Guesses on the high side. They change how much is counted, never what is chosen.
 _BYTES_PER_UNIT = {"tokens": 5, "words": 10, "chars": 3, "bytes": 2, "documents": math.inf}
+_FEWEST_BYTES_PER_TOKEN = 3
 _LEAST_COUNTED = 1 << 18  # bytes
 
 
@@ -48,6 +50,13 @@ class Sample:
     def share(self) -> float:
         """Of the feed's bytes."""
         return (sum(task.size for task in self.pieces) or 1) / (sum(task.size for task in self._order) or 1)
+
+    def forecast(self) -> tuple[float, float]:
+        """For a budget in tokens: about how many bytes of text it will measure, and how many of them it will use."""
+        used = (self.ledger.feed.train or 0) * _FEWEST_BYTES_PER_TOKEN
+        sizes = [rough_size(task.item.slices) for task in self._order]
+        least = sum(sizes if self._full else sizes[:MIN_PIECES])
+        return used and min(sum(sizes), max(least, SAFE_MULTIPLE * used)), used
 
     def units(self, piece: int) -> int:
         return sum(each.units + self.ledger.markers * each.with_units for each in self.measured[piece])
@@ -100,6 +109,22 @@ class Sample:
         return math.ceil((len(totals) - 1) * (1.1 * self._wanted / totals[-1] if totals[-1] else 4))
 
 
+def choose_keeping(samples: list[Sample], on_own_disk: bool) -> None:
+    """gigatoken encodes a text again in a few times what it takes to store its ids. So most of them must be used."""
+    shaping = samples[0].ledger.shaping
+    if shaping.unit != "tokens" or shaping.tokenizer is None:
+        return
+    if shaping.tokenizer.engine != "gigatoken":
+        keep, chosen = Keep.WITH_LEDGER, samples
+    else:
+        sizes = {sample: sample.forecast() for sample in samples if on_own_disk}
+        keep, chosen = Keep.UNTIL_ENCODED, [s for s, (size, used) in sizes.items() if 0 < size <= SAFE_MULTIPLE * used]
+        if not fits_in_page_cache(sum(sizes[sample][0] for sample in chosen)):
+            return
+    for sample in chosen:
+        sample.ledger = replace(sample.ledger, keep=keep)
+
+
 def measure(runner: Runner, splitter: Splitter, samples: list[Sample], feeds: list[int]) -> None:
     """Measure what some feeds' samples need."""
     while tasks := splitter.spread([task for feed in feeds for task in samples[feed].unmeasured()]):
@@ -108,7 +133,8 @@ def measure(runner: Runner, splitter: Splitter, samples: list[Sample], feeds: li
         results = runner.map(Stage("Measuring", measure_piece, Measured, ledgers, tasks, records=records))
         for task, result in zip(tasks, results, strict=True):
             samples[task.group].measured.setdefault(task.number, []).append(result)
-            ledgers[task.group].kept_ids.update((task.name, file.path) for file in result.files[1:])
+            if result.ids:
+                ledgers[task.group].kept_ids[task.name] = result.ids
         if runner.reused:
             logging.getLogger("tokenloom").info(
                 f"Reusing the ledgers of {runner.reused:,} of {plural(len(tasks), 'pieces')}."

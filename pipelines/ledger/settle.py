@@ -21,7 +21,7 @@ from pipelines.engine.stage import Stage, Task
 from pipelines.inputs import Input, first_slices
 from pipelines.ledger.measure import Ledger, Measured
 from pipelines.ledger.regroup import mark, regroup
-from pipelines.ledger.sample import Sample, measure
+from pipelines.ledger.sample import Sample, choose_keeping, measure
 from pipelines.ledger.texts import read_texts
 from pipelines.ledger.verdicts import Judge
 from pipelines.sections import Splitter
@@ -188,6 +188,7 @@ def open_ledgers(
         key = step_key("feed", each.key, [found and found[1].files for found in holders])  # their indexes are read too
         ledger = Ledger(folder, feed, key, firsts, shaping, settings.seed)
         samples.append(Sample(ledger, each.tasks(number), settings.sample == "full"))
+    choose_keeping(samples, on_own_disk=folder == scratch and runner.on_own_disk)
     splitter = Splitter(runner, inputs, scratch, (number for number, feed in enumerate(feeds) if feed.own_validation))
     return JobLedgers(runner, splitter, settings, samples, chain, kept)
 

@@ -54,6 +54,7 @@ class Judge:
             yield documents, self._judge(task, documents.first, rows)
         if stored and (len(ahead) or next(stored, None) is not None):
             raise _changed(ledger, task)
+        ledger.encoded(task)
 
 
 def _changed(ledger: Ledger, task: Task[Piece]) -> InputError:

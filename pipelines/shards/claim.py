@@ -114,6 +114,7 @@ class Claim(storage.Durable):
         replacing = None if storage.is_local(self) else version_of(self._stat(path))
         try:
             with storage.create_plainly(self, path, replacing) as sink:
+                sink.lasting = True
                 yield sink
                 sink.to_disk(wait=path == MANIFEST or socket.gethostname() != self.driver)
                 self.check()

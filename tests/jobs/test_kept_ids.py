@@ -1,10 +1,11 @@
-"""With a slow tokenizer, the ids that measuring got are the ones that are written."""
+"""The ids that measuring got are the ones that are written."""
 
 from collections import Counter
 
 import pytest
 
 import tokenloom
+from pipelines.prepare import job
 from tests.helpers import sentences, shard_bytes
 from tests.jobs.support import write_files
 from transforms import examples
@@ -46,3 +47,62 @@ def test_the_cache_keeps_them_and_mends_a_damaged_file(tmp_path, bpe, file_piece
     (file,) = (tmp_path / "cache").rglob("2.ids")
     file.write_bytes(file.read_bytes()[:-2] + b"\xff\x00")
     assert run("three") == (len(TEXTS) // 5, expected)
+
+
+@pytest.fixture
+def gigatoken(tmp_path, bpe, file_pieces, work):
+    """Runs a job on the fast engine, and gives how many texts it tokenized, and its shards."""
+    write_files(tmp_path / "in", TEXTS, 5)
+    total = tokenloom.count(tmp_path / "in", tokenizer=bpe).totals.tokens
+
+    def run(name, share=0.9, **options):
+        work.clear()
+        options |= {"tokenizer": bpe, "format": "llmc", "train_units": int(total * share)}
+        tokenloom.prepare(tmp_path / "in", tmp_path / name, **options)
+        return work["tokenized"], shard_bytes(tmp_path / name)
+
+    return run
+
+
+def test_gigatoken_keeps_them_only_where_that_repays(tmp_path, gigatoken, monkeypatch):
+    once, expected = gigatoken("kept")
+    assert once == len(TEXTS)
+    assert gigatoken("small", share=0.1)[0] > len(TEXTS)
+    twice, cached = gigatoken("cached", cache=tmp_path / "cache")
+    assert twice > 1.8 * len(TEXTS) and cached == expected
+    assert not list((tmp_path / "cache").rglob("*.ids"))
+    monkeypatch.setattr("pipelines.ledger.sample.fits_in_page_cache", lambda size: False)
+    assert gigatoken("large") == (twice, expected)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda file: file.unlink(),
+        lambda file: file.write_bytes(file.read_bytes()[:-1]),
+        lambda file: file.write_bytes(file.read_bytes()[:-2] + b"\xff\x00"),
+        lambda file: file.write_bytes(b"\x01" + file.read_bytes()[1:]),
+        lambda file: file.write_bytes(b"\xff" * 100),
+        lambda file: file.write_bytes(bytes(100)),
+    ],
+    ids=["gone", "cut", "an id", "a count", "ones", "zeros"],
+)
+def test_damage_during_the_run_costs_only_time(tmp_path, gigatoken, monkeypatch, damage):
+    def encode(*given, encode=job.encode):
+        for file in (tmp_path / "damaged").rglob("[13].ids"):
+            damage(file)
+        return encode(*given)
+
+    _, expected = gigatoken("whole")
+    monkeypatch.setattr(job, "encode", encode)
+    tokenized, found = gigatoken("damaged")
+    assert found == expected and len(TEXTS) < tokenized <= 1.4 * len(TEXTS)
+
+
+def test_they_go_once_encoded_and_a_rerun_does_not_miss_them(tmp_path, gigatoken, monkeypatch):
+    _, expected = gigatoken("whole")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(job, "plan_shards", lambda *_: 1 / 0)
+        gigatoken("out")
+    assert list((tmp_path / "out").rglob("*.ledger")) and not list((tmp_path / "out").rglob("*.ids"))
+    assert gigatoken("out") == (0, expected)

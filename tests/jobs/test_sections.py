@@ -40,7 +40,7 @@ def split(monkeypatch):
         monkeypatch.setattr(
             "pipelines.engine.runner.Runner.workers", property(lambda _: 8, lambda *_: None), raising=False
         )
-        monkeypatch.setattr("pipelines.engine.runner.Pool", lambda _: None)
+        monkeypatch.setattr("pipelines.engine.runner.pool_of", lambda _: None)
         return numbered
 
     return start

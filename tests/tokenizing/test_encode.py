@@ -244,8 +244,8 @@ def test_a_wrong_engine_is_caught_early_or_late_and_stays_caught(model, sound_ba
     encoder = Encoder("test", trained(model)["tokenizer.json"], allow_special=False, try_fast=True)
     for _ in range(sound_batches):
         encoder.encode(PROSE)
-    sound = encoder._fast.encode
-    encoder._fast.encode = lambda text: sound(text)[1:]
+    sound = encoder._fast.engine.encode
+    encoder._fast.engine.encode = lambda text: sound(text)[1:]
     with pytest.raises(TokenloomError, match="--engine tokenizers"):
         for _ in range(100):
             encoder.encode(PROSE)

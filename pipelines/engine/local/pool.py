@@ -15,6 +15,8 @@ from corpusio.errors import TokenloomError
 from pipelines.engine.scratch import HOME
 from pipelines.engine.stage import Stage
 
+REPAYS_WORKERS = 4_000_000  # bytes of input
+
 # -P keeps the current folder, with a user's own tokenizer.py, off the path.
 _START = (
     "import sys; sys.path.append(sys.argv[1]); from pipelines.engine.local.supervisor import main; main(*sys.argv[2:])"
@@ -31,6 +33,10 @@ _KEEP_MEMORY = {
 }
 # The supervisor holds about 20 files open, and 4 for each worker. gRPC is slow to close those of the stage before.
 _OWN_FILES, _FILES_PER_WORKER = 32, 6
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def open_files_for(workers: int) -> int:
