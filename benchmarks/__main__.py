@@ -7,9 +7,8 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
-from statistics import median
 
-from benchmarks import tokenizing, training
+from benchmarks import serial, tokenizing, training
 from benchmarks.cases import OUT, Case, Side, cases
 from benchmarks.timing import Run, measure
 
@@ -23,8 +22,17 @@ def run_side(side: Side, folder: Path, check: bool) -> tuple[Run, object]:
     return run, result
 
 
-def compare(case: Case, work: Path, repeats: int) -> tuple[str, int]:
-    """The table's row, and our peak memory."""
+def _verdicts(case: Case, ratio: float, peak: int) -> str:
+    targets = {
+        f"at least {case.faster}x": case.faster and 1 / ratio >= case.faster,
+        f"at most {case.slower}x": case.slower and ratio <= case.slower,
+        f"under {(case.memory or 0) / 1e6:,.0f} MB": case.memory and peak < case.memory,
+    }
+    return "; ".join(f"{target}: {'met' if met else 'MISSED'}" for target, met in targets.items() if met is not None)
+
+
+def compare(case: Case, work: Path, repeats: int) -> str:
+    """The table's row. Each side counts with its best time, since a peer's slow runs would flatter us."""
     pairs = []
     for number in range(repeats):
         (ours, our_result), (theirs, their_result) = (
@@ -32,24 +40,19 @@ def compare(case: Case, work: Path, repeats: int) -> tuple[str, int]:
         )
         if our_result != their_result:
             sys.exit(f"{case.work}: the output differs from that of {case.against}.")
+        print(f"{case.work}: {ours.seconds:.2f} s against {theirs.seconds:.2f} s", file=sys.stderr)
         pairs.append((ours, theirs))
-    ratio = median(ours.seconds / theirs.seconds for ours, theirs in pairs)
-    outcome = (
-        f"{1 / ratio:.1f}x as fast" if case.faster or (not case.slower and ratio < 1) else f"{ratio:.2f}x the time"
-    )
-    target = ""
-    if case.faster or case.slower:
-        met = ratio <= (case.slower or 1 / (case.faster or 1))
-        target = (
-            f"{'at least' if case.faster else 'at most'} {case.faster or case.slower}x: {'met' if met else 'MISSED'}"
-        )
     peaks = [max(run.peak_bytes for run in side) for side in zip(*pairs, strict=True)]
-    times = [median(run.seconds for run in side) for side in zip(*pairs, strict=True)]
+    times = [min(run.seconds for run in side) for side in zip(*pairs, strict=True)]
+    ratio = times[0] / times[1]
+    faster = case.faster or (not case.slower and ratio < 1)
+    outcome = f"{1 / ratio:.{1 + (ratio > 0.5)}f}x as fast" if faster else f"{ratio:.2f}x the time"
     figures = [
         f"{seconds:.1f} s" + f", {peak / 1e6:,.0f} MB" * side.reaps_workers
         for seconds, peak, side in zip(times, peaks, (case.ours, case.theirs), strict=True)
     ]
-    return f"| {case.work} | {figures[0]} | {case.against} | {figures[1]} | {outcome} | {target} |", peaks[0]
+    verdicts = _verdicts(case, ratio, peaks[0])
+    return f"| {case.work} | {figures[0]} | {case.against} | {figures[1]} | {outcome} | {verdicts} |"
 
 
 def main() -> None:
@@ -65,20 +68,11 @@ def main() -> None:
         if unknown := set(arguments.only or ()) - set(known):
             parser.error(f"no case {unknown.pop()}; choose from {', '.join(known)}")
         print("| Work | Tokenloom | Against | Theirs | Result | Target |\n|-|-|-|-|-|-|")
-        peaks = {}
         for name in arguments.only or known:
-            row, peaks[name] = compare(known[name](), Path(work), arguments.repeats)
-            print(row, flush=True)
-    if {"datatrove", "limit"} <= set(peaks):
-        code, english = peaks["limit"], peaks["datatrove"]
-        met = "met" if code <= 1.3 * english and code < 1e9 else "MISSED"
-        print(
-            f"| peak memory of a process, code | {code / 1e6:,.0f} MB | the same job on english "
-            f"| {english / 1e6:,.0f} MB | {code / english:.2f}x | at most 1.3x, and under 1 GB: {met} |"
-        )
-    if peak := peaks.get("train-all"):
-        met = "met" if peak < 1e9 else "MISSED"
-        print(f"| peak memory of a process, training on code | {peak / 1e6:,.0f} MB | | | | under 1 GB: {met} |")
+            print(compare(known[name](), Path(work), arguments.repeats), flush=True)
+    if not arguments.only:
+        print()
+        serial.print_table(folders[0], repeats=arguments.repeats)
 
 
 main()

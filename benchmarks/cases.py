@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from benchmarks.corpus import ensure
 
 EOT = 50256
 _SIGNATURE = 8 * 8 + 4  # bytes of a document in one of datatrove's buckets. It skips the few under five words
+MOST_MEMORY = 500e6
 OUT = "{out}"  # stands for a fresh folder in a command
 
 
@@ -32,10 +34,17 @@ class Case:
     theirs: Side
     faster: float | None = None  # a target: at least so many times as fast
     slower: float | None = None  # or: at most so many times the time
+    memory: float | None = None  # a target too: under so many bytes a process
+
+
+def _header_bytes(file: Path) -> int:
+    if file.parent.name == "litdata":
+        return 4 * (int(np.fromfile(file, "<u4", 1)[0]) + 2)
+    return 1024 * (file.parent.name == "llmc")
 
 
 def _ids(folder: Path, pattern: str) -> Iterator[np.ndarray]:
-    return (np.fromfile(f, "<u2", offset=1024 * (f.parent.name == "llmc")) for f in sorted(folder.glob(pattern)))
+    return (np.fromfile(file, "<u2", offset=_header_bytes(file)) for file in sorted(folder.glob(pattern)))
 
 
 def _documents(pattern: str) -> Callable[[Path, str], object]:
@@ -121,27 +130,46 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
     def count(corpus: Path, tokenizer: str = gpt2) -> Side:
         return Side(_tokenloom("count", corpus, "--tokenizer", tokenizer), _tokens)
 
-    def versus_datatrove() -> Case:
+    def versus(peer: str, against: str, pattern: str, faster: float | None = None) -> Case:
         ours = Side(llmc(english := ensure(root, "english"), "--no-shuffle"), _documents("llmc/*.bin"))
-        theirs = Side(_peer("datatrove", english, gpt2), _documents("*.ds"), reaps_workers=False)
-        return Case("`prepare --no-shuffle` to `llmc`, english", "datatrove, two workers", ours, theirs, faster=10)
+        theirs = Side(_peer(peer, english, gpt2), _documents(pattern), reaps_workers=False)
+        return Case("`prepare --no-shuffle` to `llmc`, english", against, ours, theirs, faster, memory=MOST_MEMORY)
 
     def versus_limit() -> Case:
         theirs = Side(_peer("gigatoken", code := ensure(root, "code"), gpt2), _stream("ids.bin"))
-        return Case("`prepare --no-shuffle` to `llmc`, code", "bare gigatoken", in_order(code), theirs, slower=1.5)
+        name = "`prepare --no-shuffle` to `llmc`, code"
+        return Case(name, "bare gigatoken", in_order(code), theirs, slower=1.3, memory=MOST_MEMORY)
 
     def counting() -> Case:
         command = _peer("gigatoken", code := ensure(root, "code"), gpt2)
         theirs = Side(command, lambda folder, _: (folder / "ids.bin").stat().st_size // 2)
-        return Case("`count`, five units, code", "bare gigatoken", count(code), theirs, slower=1.7)
+        return Case("`count`, five units, code", "bare gigatoken", count(code), theirs, slower=1.1, memory=MOST_MEMORY)
 
-    def shuffled() -> Case:
-        budget = int(sum(file.stat().st_size for file in files("code")) * 0.45) // 10**6 * 10**6  # about nine tenths
-        command = llmc(code := ensure(root, "code"), "--train-units", budget, "--validation-units", budget // 100)
-        ours = Side(command, lambda folder, _: sum(map(len, _ids(folder, "llmc/*_train_*.bin"))) == budget)
-        theirs = Side(llmc(code, "--no-shuffle"), lambda folder, printed: _tokens(folder, printed) > budget)  # type: ignore[operator]
+    def shuffled(name: str, slower: float, budget: int | None = None) -> Case:
+        def exact(folder: Path, printed: str) -> object:
+            train, held = (sum(map(len, _ids(folder, f"llmc/*_{split}_*.bin"))) for split in ("train", "val"))
+            return (train, held) == (budget or _tokens(folder, printed), 5_000_000) and _rows_read(folder, printed)
+
+        more = ["--train-units", budget] if budget else []
+        ours = Side(llmc(code := ensure(root, "code"), "--validation-units", "5M", *more), exact)
+        theirs = Side(llmc(code, "--no-shuffle"), _rows_read)
+        return Case(name, "our `--no-shuffle`", ours, theirs, slower=slower, memory=MOST_MEMORY)
+
+    def larger() -> Case:
+        """The files under new names, until there are 4 GB."""
+        (folder := work / "larger").mkdir()
+        size, code = 0, ensure(root, "code")
+        for number, file in enumerate(cycle(files("code"))):
+            (folder / f"{number}.jsonl").symlink_to(file)
+            if (size := size + file.stat().st_size) >= 4e9:
+                break
+
+        def whole(corpus: Path) -> Side:
+            rows = sum(file.read_bytes().count(b"\n") for file in corpus.glob("*.jsonl"))
+            return Side(llmc(corpus), lambda _, printed: json.loads(printed)["totals"]["documents"] == rows or corpus)
+
         return Case(
-            f"shuffled `prepare` of {budget // 10**6}M tokens, code", "our `--no-shuffle`", ours, theirs, slower=2.5
+            "shuffled `prepare`, 4 GB of code", "the same, 1.27 GB", whole(folder), whole(code), memory=MOST_MEMORY
         )
 
     def cleaning(flag: str) -> Case:
@@ -206,7 +234,7 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
 
     def workers() -> Case:
         two, one = (in_order(ensure(root, "code"), "--workers", number) for number in (2, 1))
-        return Case("`prepare --no-shuffle`, code, two workers", "one worker", two, one)
+        return Case("`prepare --no-shuffle`, code, two workers", "one worker", two, one, 1.7, memory=MOST_MEMORY)
 
     def stored_as(kind: str, write: Callable[[Path, Path], object]) -> Case:
         ours, theirs = in_order(_derived(work / kind, files("english"), write)), in_order(root / "english")
@@ -229,10 +257,14 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
         return Case("`count` with T5 (slow path), 32 MB of english", "`tokenizers` alone", ours, theirs)
 
     return {
-        "datatrove": versus_datatrove,
+        "datatrove": lambda: versus("datatrove", "datatrove, two workers", "*.ds", faster=15),
+        "litdata": lambda: versus("litdata", "LitData, two workers", "litdata/*.bin"),
         "limit": versus_limit,
         "count": counting,
-        "shuffle": shuffled,
+        "shuffle": lambda: shuffled("shuffled, with 5M of validation, code", 1.4),
+        "budget": lambda: shuffled("the same, with a budget of 600M", 1.6, 600_000_000),
+        "workers": workers,
+        "larger": larger,
         "validation": holding_out,
         "decontaminate": lambda: cleaning("--decontaminate"),
         "near-dedup": lambda: cleaning("--near-dedup"),
@@ -244,7 +276,6 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
         "export": lambda: export("to_json", "`datasets`' `to_json`, two processes", faster=3),
         "export-zlib": lambda: export("to_json_without_isal", "the same, where isal is not installed"),
         "start-up": start_up,
-        "workers": workers,
         "gzip": lambda: stored_as("gzip", write_gzip),
         "parquet": lambda: stored_as("Parquet", write_parquet),
         "slow-path": slow_path,

@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import os
 import sys
+from functools import partial
 from pathlib import Path
 
 
@@ -22,6 +24,26 @@ def datatrove(corpus: str, output: str, tokenizer: str) -> None:
 
     encode = DocumentTokenizer(output, tokenizer, eos_token="<|endoftext|>", shuffle_documents=False)
     LocalPipelineExecutor([JsonlReader(corpus), encode], tasks=2, workers=2, logging_dir=f"{output}/logs").run()
+
+
+def _litdata_items(tokenizer: str, file: str):
+    import numpy as np
+    from tokenizers import Tokenizer
+
+    loaded = Tokenizer.from_file(tokenizer)
+    end = loaded.token_to_id("<|endoftext|>")
+    for each in loaded.encode_batch_fast(_texts(file)):
+        yield np.array([*each.ids, end], np.uint16)
+
+
+def litdata(corpus: str, output: str, tokenizer: str) -> None:
+    """LitData leaves tokenizing to its user. This is the quickest call of `tokenizers`, on a file at a time."""
+    os.environ.update(LITDATA_DISABLE_VERSION_CHECK="1")
+    os.environ.update(DATA_OPTIMIZER_CACHE_FOLDER=f"{output}/cache", DATA_OPTIMIZER_DATA_CACHE_FOLDER=f"{output}/data")
+    from litdata import TokensLoader, optimize
+
+    items, options = partial(_litdata_items, tokenizer), {"num_workers": 2, "start_method": "fork"}
+    optimize(items, _files(corpus), f"{output}/litdata", chunk_size=1 << 24, item_loader=TokensLoader(), **options)
 
 
 def _hash_strings() -> None:
@@ -111,6 +133,7 @@ if __name__ == "__main__":
         datatrove_minhash,
         datatrove_ngrams,
         gigatoken,
+        litdata,
         words_loop,
         to_json,
         to_json_without_isal,

@@ -83,7 +83,9 @@ def _versus_counting(root: Path, _: Path) -> Case:
     code, gpt2 = ensure(root, "code"), hf_hub_download("openai-community/gpt2", "tokenizer.json")
     ours = Side(_train(code, "--sample-size=all"), _rows)
     theirs = Side([*_TOKENLOOM, "count", str(code), "--tokenizer", gpt2, "--json"], _rows)
-    return Case("`train-tokenizer --sample-size all`, code", "our `count` with GPT-2", ours, theirs, slower=5)
+    return Case(
+        "`train-tokenizer --sample-size all`, code", "our `count` with GPT-2", ours, theirs, slower=5, memory=1e9
+    )
 
 
 CASES: dict[str, Callable[[Path, Path], Case]] = {
