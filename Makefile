@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 ALL := .venv-all
 
-.PHONY: demo test test-slow test-all lint bench install pins
+.PHONY: demo test test-long test-slow test-all lint bench install pins
 
 demo: $(VENV)/.ready  ## train a tokenizer on Python's own manual, then clean, pack and verify two phases
 	$(VENV)/bin/python examples/demo.py demo
@@ -10,10 +10,13 @@ demo: $(VENV)/.ready  ## train a tokenizer on Python's own manual, then clean, p
 test: $(VENV)/.ready  ## the quick suite: no torch, no network
 	$(VENV)/bin/pytest -q -n 2
 
+test-long: $(VENV)/.ready  ## the rest of what needs neither: mostly whole jobs, and property tests of them
+	$(VENV)/bin/pytest -q -n 2 -m 'long and not slow'
+
 test-slow: $(ALL)/.ready  ## trainers' readers, Hub tokenizers, clusters, installation, memory limits
 	$(ALL)/bin/pytest -q -m slow
 
-test-all: test test-slow
+test-all: test test-long test-slow
 
 lint: $(VENV)/.ready
 	$(VENV)/bin/ruff check .

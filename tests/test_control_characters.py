@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 from tests.helpers import write_jsonl
+
+pytestmark = pytest.mark.long
 
 CONTROLS = "\x07\x1b\r\x7f\x85\x9b\u202e\u2066"
 WORDS = " ".join(f"w{n}" for n in range(20))

@@ -239,6 +239,7 @@ def golden():
     return json.loads((HERE / "golden.json").read_text())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", CASES)
 def test_a_seed_picks_what_it_did_in_the_first_release(case, inputs, golden, tmp_path):
     assert outcome(case, inputs, tmp_path / "out") == golden[case]

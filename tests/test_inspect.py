@@ -33,6 +33,7 @@ def view_of(folder, split, format):
     return SplitView(PreparedFolder.find(str(folder)), split, format)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("format", ALL_FORMATS.split(","))
 def test_every_token_traces_to_its_row_and_chunk(prepare, bpe, format):
     folder = prepare("--format", f"{format},megatron", "--no-shuffle", "--max-length", 3, "--units-per-shard", 5)
@@ -194,6 +195,7 @@ def test_summaries_of_each_kind_of_folder(prepare, cli, tmp_path):
     assert "did not finish" in cli("inspect", prepared).err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("format", ["llmc", "litdata"])
 def test_a_range_lists_its_documents_and_their_hashes_exclude_them(prepare, cli, tmp_path, bpe, format):
     rows = [{"text": text, "id": id} for text, id in zip(TEXTS, ["a", "b", 7, "d"], strict=True)]

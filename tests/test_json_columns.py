@@ -27,6 +27,7 @@ def test_the_block_is_that_of_datasets():
     assert JsonConfig().chunksize == FIRST_BLOCK_BYTES
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("early", "late", "first"),
     [
@@ -62,6 +63,7 @@ def test_a_row_that_grows_may_push_another_out_of_the_block(monkeypatch):
     assert b"".join(mended(lines, shape_of_lines(lines), "")) == b"".join([b'{"a":1,"c":"","b":0}\n', *lines[1:]])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("budgets", [{"train_units": 1501}, {"validation_units": 201}])
 def test_ids_on_one_late_row(load, tmp_path, bpe, budgets):
     data = write_jsonl(tmp_path / "web.jsonl", sentences(100))
@@ -73,6 +75,7 @@ def test_ids_on_one_late_row(load, tmp_path, bpe, budgets):
     assert tokenloom.verify(out).faults == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("books", "web", "first"),
     [

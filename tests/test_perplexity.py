@@ -97,6 +97,7 @@ def test_a_prepared_folder_scores_validation_per_source_and_averages_evenly(bpe,
     assert result.perplexity == pytest.approx(math.sqrt(8))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("unit", "options"),
     [
@@ -129,7 +130,7 @@ def test_without_the_extra_it_fails_before_looking_at_the_input(cli, monkeypatch
     monkeypatch.setitem(sys.modules, "torch", None)
     done = cli("perplexity", tmp_path / "absent.txt", "--model", "any")
     assert done.code == 1
-    assert ".[perplexity]" in done.err
+    assert "pip install" in done.err and "transformers>=5" in done.err
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ def prepare(tmp_path):
     return run
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("format", ALL_FORMATS.split(","))
 def test_each_document_comes_whole_from_the_shard_that_it_begins_in(prepare, bpe, format):
     folder = pickle.loads(pickle.dumps(prepare(tokenizer=bpe, format=format, max_length=5, units_per_shard=12)))
@@ -51,6 +52,7 @@ def test_a_text_shard_leads_to_its_folder_and_hashes(prepare, monkeypatch):
     assert PreparedFolder.holding(f"{url}/jsonl/web.jsonl.gz") is None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("without", "added", "code"),
     [("dedup", {}, 0), ("", {"newer": 1}, 0), ("segmenter", {"segmentes": "icu"}, 1), ("", {"seed": "x"}, 1)],

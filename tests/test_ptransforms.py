@@ -14,6 +14,7 @@ def pipeline():
     return beam.Pipeline(FnApiRunner(), PipelineOptions([]))
 
 
+@pytest.mark.long
 def test_read_chunk_segment_tokenize_and_count(tmp_path, bpe):
     data = write_jsonl(tmp_path / "web.jsonl", [{"body": "one  two\nthree", "n": 7}, {"body": "", "n": 8}])
     encode, labels = reference(bpe), {"source": "web", "id": 7, "language": "en"}

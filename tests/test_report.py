@@ -162,6 +162,7 @@ def test_data_stays_text_and_nothing_is_fetched(report, cli, tmp_path, bpe, comm
         assert any(string.startswith(str(folder)) for string in strings)
 
 
+@pytest.mark.long
 def test_a_folder_in_a_bucket_gets_its_report_there(report, tmp_path, bpe, gcs):
     data = write_jsonl(tmp_path / "in.jsonl", sentences(5))
     page = report("prepare", data, "--tokenizer", bpe, "--format", "llmc", output=f"{gcs}/out")

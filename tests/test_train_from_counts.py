@@ -35,6 +35,7 @@ def learned_from(monkeypatch):
 
 
 # The checksums and sizes are from the first release. Never regenerate them.
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("weight", "options", "sha256", "sizes"),
     [
@@ -90,6 +91,7 @@ def test_all_drops_the_rarest_words_and_says_how_many_but_a_size_drops_none(cli,
     assert f"{lost / total:.2%} of the text. Text without spaces" in whole.err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_the_same_words_are_dropped_however_the_work_is_divided(crowded, learned_from, monkeypatch, tmp_path, workers):
     tokenloom.train_tokenizer(crowded, tmp_path / "one", sample_size="all", vocab_size=300)
@@ -131,6 +133,7 @@ def test_counts_pass_32_bits_from_the_workers_to_the_trainer(crowded, learned_fr
     assert large.sha256 == plain.sha256
 
 
+@pytest.mark.long
 def test_scratch_may_be_in_a_bucket(crowded, gcs, tmp_path):
     options = {"sample_size": "all", "vocab_size": 300, "limit": 100}
     remote = tokenloom.train_tokenizer(crowded, tmp_path / "remote", work_dir=f"{gcs}/work", **options)

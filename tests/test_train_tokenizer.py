@@ -58,6 +58,7 @@ def test_the_command_writes_a_folder_and_reports_on_held_out_text(cli, data, see
     assert sorted(seen["sample"] + seen["held_out"]) == sorted(sentences(2000))
 
 
+@pytest.mark.long
 def test_the_sample_is_capped_seeded_and_spread_over_one_long_document(seen, tmp_path):
     (tmp_path / "book.txt").write_text(" ".join(f"w{n:06d}" for n in range(100_000)))
     samples = []
@@ -70,6 +71,7 @@ def test_the_sample_is_capped_seeded_and_spread_over_one_long_document(seen, tmp
     assert {text[2] for text in samples[0] if len(text) > 2} == set("0123456789")  # each tenth of the book
 
 
+@pytest.mark.long
 def test_workers_do_not_change_the_tokenizer_and_a_huge_source_is_read_in_part(data, monkeypatch, tmp_path):
     monkeypatch.setattr(pieces, "MIN_PIECE", 1)
     monkeypatch.setattr(sample, "_FEWEST_PIECES", 32)
@@ -87,6 +89,7 @@ def test_no_copy_of_a_held_out_text_is_trained_on_in_any_source(seen, tmp_path):
     assert set(seen["held_out"]).isdisjoint(seen["sample"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("top", "a", "b", "expected"),
     [
@@ -176,6 +179,7 @@ def test_unigram_counts_unknown_tokens(tmp_path):
     assert held.unknown_rate * held.tokens == pytest.approx(held.bytes / 5)  # one in each text
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("model", "least", "most"), [("bpe", 900_000, 10**6), ("unigram", 8000, 17_000)])
 def test_a_megabyte_without_a_space_trains_and_unigram_takes_only_its_start(cli, tmp_path, model, least, most):
     (tmp_path / "run.txt").write_text("".join(f"{n:010}" for n in range(100_000)))
@@ -268,6 +272,7 @@ def test_ctrl_c_does_not_wait_for_a_trainer_that_reads_no_text():
     released.set()
 
 
+@pytest.mark.long
 def test_count_and_prepare_run_a_trained_bpe_fast_and_without_its_dropout(cli, data, tmp_path):
     plain, dropping = tmp_path / "plain", tmp_path / "dropping"
     tokenloom.train_tokenizer(data, plain, vocab_size=400)

@@ -19,6 +19,7 @@ def write(documents, output, **options):
         p | beam.Create(documents) | Write(output, **options)
 
 
+@pytest.mark.long
 def test_read_filter_write_is_a_whole_pipeline(tmp_path):
     rows = [{"body": text, "n": n, "lang": "en", "m": {"p": n / 4}} for n, text in enumerate(sentences(40))]
     data, out = write_jsonl(tmp_path / "web.jsonl", rows), tmp_path / "out"
@@ -39,6 +40,7 @@ def test_read_filter_write_is_a_whole_pipeline(tmp_path):
         pipeline() | Read(out) | Write(out, overwrite=True)
 
 
+@pytest.mark.long
 def test_the_order_of_arrival_has_no_say(tmp_path):
     documents = [Document(text=text, source="ab"[n % 2]) for n, text in enumerate([*sentences(300), "", "x", "x", "x"])]
     for seed in (0, 1):
@@ -49,6 +51,7 @@ def test_the_order_of_arrival_has_no_say(tmp_path):
     assert len(read_rows(tmp_path / "0", "*.gz")) == 304 and tokenloom.verify(tmp_path / "0").ok
 
 
+@pytest.mark.long
 def test_whose_files_are_replaced(tmp_path):
     (mine := tmp_path / "data-00000-of-00001.jsonl.gz").write_text("mine")
     with pytest.raises(Exception, match="which Tokenloom did not write"):

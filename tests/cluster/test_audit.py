@@ -1,5 +1,9 @@
+import pytest
+
 import tokenloom
 from tests.helpers import sentences, write_jsonl
+
+pytestmark = pytest.mark.long
 
 
 def test_a_cluster_audits_as_one_machine_does_and_leaves_no_scratch(cli, job_server, tmp_path):

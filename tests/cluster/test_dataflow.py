@@ -40,6 +40,7 @@ def staged_wheel(gcs):
     return zipfile.ZipFile(io.BytesIO(data))
 
 
+@pytest.mark.long
 def test_each_stage_is_a_named_job_and_the_shards_are_the_local_runners(cli, dataflow, flags, gcs, bpe, locally):
     assert run_job(cli, "prepare", put_mix(f"{gcs}/in", bpe), gcs, *flags) == locally("prepare")
     names = [re.fullmatch(r"tokenloom-([0-9a-f]{6})-(\d+)-([a-z-]+)", job["name"]) for job in dataflow.jobs]
@@ -48,6 +49,7 @@ def test_each_stage_is_a_named_job_and_the_shards_are_the_local_runners(cli, dat
     assert (names[0][3], names[-1][3]) == ("measuring", "writing")
 
 
+@pytest.mark.long
 def test_a_job_brings_its_wheel_and_machines_and_prints_its_page(cli, dataflow, flags, gcs, rows):
     done = cli("count", rows, "--json", "--workers", 40, *flags)
     assert done.json["totals"]["words"] == 3
@@ -66,6 +68,7 @@ def test_a_job_brings_its_wheel_and_machines_and_prints_its_page(cli, dataflow, 
     assert not any("torch" in line for line in metadata)
 
 
+@pytest.mark.long
 def test_the_users_own_options_win_and_their_image_gets_no_wheel(cli, dataflow, flags, gcs, rows):
     limit = "max_workflow_runtime_walltime_seconds=60"
     own = [
@@ -82,6 +85,7 @@ def test_the_users_own_options_win_and_their_image_gets_no_wheel(cli, dataflow, 
     assert [name.rpartition("/")[2] for name in files_in(f"{gcs}/tmp")] == ["pipeline.pb"]
 
 
+@pytest.mark.long
 def test_a_template_is_staged_but_is_no_success(cli, dataflow, flags, gcs, rows):
     done = cli("count", rows, *flags, f"--template_location={gcs}/template/job.json")
     assert (done.code, dataflow.jobs) == (1, [])
@@ -89,6 +93,7 @@ def test_a_template_is_staged_but_is_no_success(cli, dataflow, flags, gcs, rows)
     assert json.loads(files_in(f"{gcs}/template")["job.json"])["name"].endswith("-1-counting")
 
 
+@pytest.mark.long
 def test_the_defaults_pass_beams_checks_for_the_real_service(cli, dataflow, gcs, rows, monkeypatch):
     """Beam skips those checks for an endpoint called localhost."""
     validator = "apache_beam.options.pipeline_options_validator.PipelineOptionsValidator"
@@ -101,12 +106,14 @@ def test_the_defaults_pass_beams_checks_for_the_real_service(cli, dataflow, gcs,
     assert "Invalid Project ID" in wrong.err
 
 
+@pytest.mark.long
 def test_a_bad_row_is_the_same_line_as_on_the_local_runner(cli, flags, gcs, rows):
     done = cli("count", rows, "--text-field=body", *flags)
     assert (done.code, done.err.splitlines()[2:]) == (1, cli("count", rows, "--text-field=body").err.splitlines())
     assert not [name for name in files_in(gcs) if ".stages" in name]
 
 
+@pytest.mark.long
 def test_a_job_that_the_service_refuses_is_one_line(cli, dataflow, flags, rows):
     dataflow.fail(403, pattern="POST")
     done = cli("count", rows, *flags)
@@ -114,6 +121,7 @@ def test_a_job_that_the_service_refuses_is_one_line(cli, dataflow, flags, rows):
     assert re.fullmatch(r"Counting\.\.\.\nError: Counting: DataflowRunner failed: 403 .*\n", done.err)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("status", [403, 429, 503])
 def test_a_failed_poll_is_asked_again(cli, dataflow, flags, rows, status):
     dataflow.delay = 1
@@ -123,6 +131,7 @@ def test_a_failed_poll_is_asked_again(cli, dataflow, flags, rows, status):
     assert (done.json["totals"]["words"], done.err.count("cannot get the state of job job-1")) == (3, 1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("refused", "state", "said"),
     [("GET", "CANCELLED", "was cancelled"), ("GET|PUT", "RUNNING", "`gcloud dataflow jobs cancel job-1 --project")],
@@ -135,12 +144,14 @@ def test_a_job_that_cannot_be_followed_is_cancelled(cli, dataflow, flags, rows, 
     assert (done.code, dataflow.states) == (1, {"job-1": f"JOB_STATE_{state}"}) and said in done.err
 
 
+@pytest.mark.long
 def test_the_services_warnings_are_shown_once_while_the_job_runs(cli, dataflow, flags, rows):
     dataflow.delay, dataflow.warnings = 3, ["Autoscaling: Unable to reach resize target. QUOTA_EXCEEDED: 'CPUS'."]
     done = cli("count", rows, *flags)
     assert (done.code, done.err.count(f"Counting: Dataflow says: {dataflow.warnings[0]}")) == (0, 1)
 
 
+@pytest.mark.long
 def test_s3_is_refused_at_launch_unless_an_image_may_hold_the_keys(cli, dataflow, flags, s3):
     rows = put_rows(s3, "rows.jsonl", ["one two"])
     done = cli("count", rows, *flags)
@@ -148,6 +159,7 @@ def test_s3_is_refused_at_launch_unless_an_image_may_hold_the_keys(cli, dataflow
     assert cli("count", rows, *flags, "--sdk_container_image=images.example/loom:1").code == 0
 
 
+@pytest.mark.long
 def test_ctrl_c_cancels_the_job_and_removes_its_stage(dataflow, flags, gcs, rows):
     dataflow.hold = True
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
@@ -191,12 +203,14 @@ def gated(hub, monkeypatch):
         yield "hf://datasets/org/closed/rows.jsonl"
 
 
+@pytest.mark.long
 def test_workers_take_the_token_from_a_named_secret(cli, flags, gated):
     assert "is gated" in cli("count", gated, *flags).err
     assert "Secret Accessor" in cli("count", gated, "--hf-token-secret=other", *flags).err
     assert cli("count", gated, "--json", "--hf-token-secret=hub", *flags).json["totals"]["words"] == 3
 
 
+@pytest.mark.long
 def test_the_drivers_token_is_in_nothing_that_is_staged_or_sent(cli, dataflow, flags, gcs, gated, monkeypatch):
     from apache_beam.internal import pickler
     from apache_beam.portability.api import beam_runner_api_pb2

@@ -15,6 +15,8 @@ import yaml
 from tests.cluster.dataflow_service import execute, staged_graph
 from tests.cluster.helpers import command, files_in, put_rows
 
+pytestmark = pytest.mark.long
+
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 launcher = command(sys.executable, DEPLOY / "flex/launch.py")

@@ -60,6 +60,7 @@ def spy(monkeypatch, module, name, failing=None):
     return done
 
 
+@pytest.mark.long
 def test_relayed_buckets_and_bundled_tasks_give_the_local_bytes(cli, data, flags, gcs, tmp_path, monkeypatch, launched):
     call = ["prepare", data, "--name", "web", "--units-per-shard", "3k"]
     assert cli(*call, "--output", tmp_path / "here").code == 0
@@ -74,6 +75,7 @@ def test_relayed_buckets_and_bundled_tasks_give_the_local_bytes(cli, data, flags
     assert (senders, buckets) == (6, 7) and relay % 3 == 0 and relay > 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("job", ["count", "prepare"])
 def test_a_failed_job_keeps_what_its_tasks_did(cli, data, flags, tmp_path, monkeypatch, job):
     monkeypatch.setattr("pipelines.count.files.plan_pieces", inputs.plan_pieces)
@@ -86,6 +88,7 @@ def test_a_failed_job_keeps_what_its_tasks_did(cli, data, flags, tmp_path, monke
     assert not list((tmp_path / "out").glob(".tokenloom-work*"))
 
 
+@pytest.mark.long
 def test_a_resume_checks_scratch_on_the_workers_and_mends_it(cli, data, flags, tmp_path, monkeypatch):
     call = ["prepare", data, "--output", tmp_path / "out", *flags]
     spy(monkeypatch, write, "_write_shard", "0-0")
@@ -102,6 +105,7 @@ def test_a_resume_checks_scratch_on_the_workers_and_mends_it(cli, data, flags, t
     assert cli("verify", tmp_path / "out").code == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "jobs"),
     [
@@ -125,6 +129,7 @@ def test_the_number_of_jobs_is_said_beforehand(cli, flags, launched, bpe, tmp_pa
     assert done.code == 0 and jobs == len(launched) <= said <= jobs + 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("lost", ["work", "out", "in"])
 def test_a_worker_without_the_drivers_disk_says_so_before_it_works(cli, data, flags, tmp_path, monkeypatch, lost):
     def exists(path, real=os.path.exists):

@@ -89,6 +89,7 @@ def test_a_token_in_an_option_is_refused_and_not_repeated(cli, rows, remote, fla
     assert "holds a Hugging Face token" in message and "hush" not in message
 
 
+@pytest.mark.long
 def test_a_job_server_that_does_not_answer_is_not_awaited_for_ever(cli, rows, closed_port, monkeypatch):
     monkeypatch.setattr("pipelines.engine.cluster.portable.SECONDS_TO_ANSWER", 0.2)
     done = cli("count", rows, "--runner=Portable", f"--job_endpoint={closed_port}", "--environment_type=LOOPBACK")
@@ -103,6 +104,7 @@ def test_a_flink_job_server_that_cannot_start_says_so(cli, rows, java, message):
     assert message in done.err
 
 
+@pytest.mark.long
 def test_loopback_workers_need_no_bucket_and_leave_no_scratch(cli, rows, job_server, tmp_path):
     flags = ["--runner=PortableRunner", f"--job_endpoint={job_server}", "--environment_type=LOOPBACK"]
     done = cli("count", rows, "--json", *flags)

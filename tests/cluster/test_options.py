@@ -62,6 +62,7 @@ def test_workers_follow_the_cores_of_each_node():
     assert workers_by_node(cores, 46) == [18, 18, 9, 1]
 
 
+@pytest.mark.long
 @given(st.lists(st.integers(1, 256), min_size=1, max_size=50), st.integers(1, 5000))
 def test_any_number_of_workers_is_shared_out_whole_and_fairly(cores, workers):
     shares = workers_by_node(cores, workers)

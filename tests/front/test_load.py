@@ -23,6 +23,7 @@ def folders(tmp_path_factory, bpe):
     return root
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize(
     ("name", "format", "columns"),

@@ -27,6 +27,7 @@ def test_one_of_a_thing_is_singular(tmp_path, cli):
     assert cli("verify", tmp_path / "out").out.startswith("OK: 1 example in 1 shard and ")
 
 
+@pytest.mark.long
 def test_reasons_are_given_in_words(tmp_path, cli):
     web, held = write_jsonl(tmp_path / "web.jsonl", list("aabbc")), write_jsonl(tmp_path / "held.jsonl", ["a"])
     lines = squeezed(cli("prepare", web, "--output", tmp_path / "out", "--validation-path", held, "--dedup").out)

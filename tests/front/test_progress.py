@@ -31,6 +31,7 @@ def test_stages_may_be_skipped_joined_repeated_or_unlisted():
     assert numbered("Writing") == "Writing"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("job", "options", "count"),
     [

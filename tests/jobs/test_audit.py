@@ -57,6 +57,7 @@ def test_an_item_leaks_through_pieces_that_contaminate_no_document(tmp_path, qui
     assert not (tmp_path / "shards").exists()
 
 
+@pytest.mark.long
 def test_pieces_and_workers_change_nothing_and_rows_count_from_the_files_start(tmp_path, quiz):
     rows = sentences(9000, longest=150)
     planted = range(100, 9000, 1100)
@@ -69,6 +70,7 @@ def test_pieces_and_workers_change_nothing_and_rows_count_from_the_files_start(t
     assert [each["document"] for each in one["examples"]["quiz"]] == [f"{path}, row {n + 1}" for n in planted[:5]]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("format", ALL_FORMATS.split(","))
 def test_chunks_are_joined_and_epochs_count_once_in_every_format(tmp_path, data, quiz, bpe, format):
     held = write_jsonl(tmp_path / "held.jsonl", [f"{words('x')} more", words("y"), "Too short."])
@@ -95,12 +97,14 @@ def mix(tmp_path):
     return tmp_path / "mix"
 
 
+@pytest.mark.long
 def test_each_sources_validation_is_a_set(cli, mix):
     sets = {"validation/same": AuditedSet(4, 0, 4, 6), "validation/own": AuditedSet(4, 0, 0, 0)}
     assert tokenloom.audit(mix).sets == sets
     assert "prepare --decontaminate-validation" in cli("audit", mix).out
 
 
+@pytest.mark.long
 def test_a_validation_too_large_for_memory_is_checked_in_part_and_says_so(cli, mix, monkeypatch):
     monkeypatch.setattr(validation, "MAX_SET_ITEMS", 3)
     done = cli("audit", mix, "--json")
@@ -113,12 +117,14 @@ def test_a_folder_from_the_release_is_audited():
     assert (result.sets, result.documents) == ({"validation/texts": AuditedSet(1, 1, 0, 0)}, 4)
 
 
+@pytest.mark.long
 def test_a_missing_shard_is_an_error_and_no_clean_result(cli, mix):
     next(mix.glob("jsonl/*train*")).unlink()
     done = cli("audit", mix)
     assert done.code == 1 and "train" in done.err and "fault in Tokenloom" not in done.err
 
 
+@pytest.mark.long
 def test_wrong_calls(cli, data, mix):
     for arguments, message in [([data], "nothing to check against"), ([mix, "--limit", 3], "Leave out --limit")]:
         done = cli("audit", *arguments)

@@ -22,6 +22,7 @@ def objects(folder):
     return {path: data for path, data in found.items() if path not in ("manifest.json", "token-counts.json")}
 
 
+@pytest.mark.long
 def test_the_same_bytes_in_a_bucket_as_on_disk_despite_faults(bucket, tmp_path, bpe, short_pauses):
     url, server = bucket
     data = write_jsonl(tmp_path / "web.jsonl", sentences(200))
@@ -66,6 +67,7 @@ def test_a_missing_bucket_is_one_line_before_any_work(bucket, tmp_path, cli, com
     assert result.code == 1 and result.err.count("\n") == 1 and "-absent" in result.err
 
 
+@pytest.mark.long
 def test_an_account_limited_to_a_prefix_uses_folders_globs_and_outputs(s3, s3_proxy, tmp_path):
     storage.write(s3, "team/data/a.jsonl", b'{"text": "one two"}\n')
     s3_proxy.prefix = "team/"

@@ -24,6 +24,7 @@ POOL = sentences(40, longest=12) + ["我们喜欢中国 é€ " * n for n in ran
 TEXTS = st.lists(st.sampled_from(POOL), min_size=1, max_size=40)
 
 
+@pytest.mark.long
 @settings(max_examples=25)
 @given(
     a=TEXTS,
@@ -58,6 +59,7 @@ def test_budgets_are_met_and_nothing_leaks(bpe, a, b, unit, budget, held_out, ma
         assert tokenloom.verify(out).faults == []
 
 
+@pytest.mark.long
 @settings(max_examples=8)
 @given(a=TEXTS, b=TEXTS, dedup=st.booleans(), held_out=st.integers(1, 8), length=st.integers(1, 9))
 def test_every_document_is_written_or_accounted_for(a, b, dedup, held_out, length):
@@ -87,6 +89,7 @@ def test_weights_share_out_units_and_every_tenth_has_the_mix(tmp_path):
     assert all(0.68 < owners[start : start + 6000].count("long") / 6000 < 0.82 for start in range(0, 60_000, 6000))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("bucket_bytes", [20_000, 1000])  # a few that must be split again, and many
 def test_the_number_of_buckets_does_not_show_in_the_shards(tmp_path, monkeypatch, bucket_bytes):
     mix = recipe(tmp_path, {"a": sentences(300)}, max_length=5, units_per_shard=1000)
@@ -98,6 +101,7 @@ def test_the_number_of_buckets_does_not_show_in_the_shards(tmp_path, monkeypatch
     assert one == many and len(one) > 5
 
 
+@pytest.mark.long
 def test_a_short_source_is_refused_repeated_or_taken_whole(tmp_path, cli):
     texts, out = [f"{n} b c d" for n in range(25)], tmp_path / "out"
     call = ["prepare", write_jsonl(tmp_path / "web.jsonl", texts), "--output", out, "--train-units", 240]
@@ -120,6 +124,7 @@ def many_pieces(tmp_path, file_pieces):
     return tmp_path / "web"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "pieces"),
     [
@@ -137,6 +142,7 @@ def test_a_small_budget_reads_a_prefix_of_the_pieces(many_pieces, tmp_path, opti
     assert max(int(text.partition("-")[0]) for text in texts_of(tmp_path / "out") if "-" in text) > 100
 
 
+@pytest.mark.long
 def test_the_prefix_grows_when_duplicates_leave_too_little(tmp_path, file_pieces):
     for n in range(100):
         write_jsonl(tmp_path / f"web/{n:03d}.jsonl", [f"{n}", "same old text " * 3])
@@ -145,6 +151,7 @@ def test_the_prefix_grows_when_duplicates_leave_too_little(tmp_path, file_pieces
     assert Counter(texts_of(tmp_path / "out")).most_common(1)[0][1] == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("order", [("train", "validation"), ("validation", "train")])
 def test_only_writes_one_split_and_the_other_can_follow(tmp_path, order):
     mix = recipe(tmp_path, {"a": sentences(50), "b": sentences(60)}, validation_units=40, train_units=900)

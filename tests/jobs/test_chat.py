@@ -45,6 +45,7 @@ def chats(tmp_path):
     return write_jsonl(tmp_path / "chats.jsonl", [chat("one"), chat("two")])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("unit", ["tokens", "words"])
 def test_each_source_of_a_mix_has_its_own_special_tokens(tmp_path, tok, cli, unit):
     data = {"web": [WEB], "chat": ([chat("hi")], {"chat_field": "messages"}), "raw": ([WEB], {"allow_special": True})}
@@ -60,6 +61,7 @@ def test_each_source_of_a_mix_has_its_own_special_tokens(tmp_path, tok, cli, uni
     assert str(ids[1])[1:-1] in str(cli("inspect", out, "--format", "jsonl", "--tokens", everything, "--json").json)
 
 
+@pytest.mark.long
 def test_files_pieces_and_workers_change_nothing(tmp_path, tok, cli, file_pieces):
     words = sentences(400)
     write_files(tmp_path / "in", list(map(chat, words[:300])), 3)
@@ -77,6 +79,7 @@ def test_files_pieces_and_workers_change_nothing(tmp_path, tok, cli, file_pieces
     assert sorted(texts_of(out) + texts_of(out, "validation")) == expected
 
 
+@pytest.mark.long
 def test_a_cached_ledger_follows_the_template_and_allow_special(tmp_path, tok, file_pieces):
     write_files(tmp_path / "chats", list(map(chat, sentences(30))), 3)
 
@@ -174,6 +177,7 @@ def test_warnings_of_a_template_that_does_not_fit(tmp_path, tok, chats, cli):
     assert "--no-prefix-space" in err and "'<|turn|>', which is no token" in err and "--markers adds another" in err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("job", ["count", "prepare"])
 def test_text_that_often_spells_a_special_token_is_pointed_out(tmp_path, bpe, cli, job):
     (stories := tmp_path / "stories.txt").write_text("<|eos|>".join(sentences(500)))

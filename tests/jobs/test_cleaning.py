@@ -34,6 +34,7 @@ def web(tmp_path, file_pieces):
     return write_files(tmp_path / "web", [{"text": text, "id": n} for n, text in enumerate(prose(60))], 6)
 
 
+@pytest.mark.long
 def test_exclude_takes_ids_and_the_hashes_that_inspect_prints_and_refills_the_budget(tmp_path, web, cli):
     call = ["prepare", web, "--id-field", "id", "--unit", "documents", "--train-units", 30]
     cli(*call, "--output", tmp_path / "before")
@@ -52,6 +53,7 @@ def test_exclude_takes_ids_and_the_hashes_that_inspect_prints_and_refills_the_bu
     assert "bad.txt has changed" in cli(*call, "--output", tmp_path / "after", "--exclude", tmp_path / "bad.txt").err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("content", "code", "message"),
     [(b"7\n", 0, "set --id-field"), ("7".encode("utf-16"), 1, "not UTF-8"), (None, 1, "no such file"), (b"", 0, "")],
@@ -63,6 +65,7 @@ def test_an_exclude_file_that_cannot_work_says_why(tmp_path, web, cli, content, 
     assert result.code == code and message in result.err and "Traceback" not in result.err
 
 
+@pytest.mark.long
 def test_decontaminate_finds_items_however_they_are_dressed_and_says_what_matched(tmp_path, file_pieces, cli):
     questions, answers = prose(5, words=30, seed=1), prose(5, words=10, seed=2)
     chinese = "小明有三个苹果，他又买了五个，请问他现在一共有多少个苹果？"
@@ -99,6 +102,7 @@ def test_decontaminate_finds_items_however_they_are_dressed_and_says_what_matche
     assert [fault.path for fault in tokenloom.verify(out).faults] == ["evidence/pairs.json"]
 
 
+@pytest.mark.long
 def test_validation_is_chosen_from_clean_documents(tmp_path, web):
     write_jsonl(tmp_path / "quiz.jsonl", prose(60)[:50])
     options = {"unit": "documents", "validation_units": 4, "decontaminate": tmp_path / "quiz.jsonl"}
@@ -106,6 +110,7 @@ def test_validation_is_chosen_from_clean_documents(tmp_path, web):
     assert sorted(texts_of(tmp_path / "out") + texts_of(tmp_path / "out", "validation")) == sorted(prose(60)[50:])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("own", [False, True], ids=["held out", "its own"])
 def test_decontaminate_validation_leaves_validation_as_it_is(tmp_path, file_pieces, own):
     texts = prose(50)
@@ -153,6 +158,7 @@ def test_near_dedup_keeps_the_first_across_sources_and_what_only_shares_a_licenc
     assert near["text"].lower() == near["matched_text"] != near["text"]
 
 
+@pytest.mark.long
 def test_a_near_copy_of_validation_goes_even_if_it_comes_first(tmp_path):
     texts = prose(10, 200)
     mix = recipe(tmp_path, {"a": list(map(edited, texts)), "b": (texts, {"validation_units": 3})}, unit="documents")
@@ -161,6 +167,7 @@ def test_a_near_copy_of_validation_goes_even_if_it_comes_first(tmp_path):
     assert sorted(texts_of(tmp_path / "out")) == sorted(edited(text) for text in texts if text not in held_out)
 
 
+@pytest.mark.long
 def test_a_page_with_many_variants_is_compared_in_parts_and_warned_of(tmp_path, file_pieces, monkeypatch, cli):
     (page,), others = prose(1, 200), prose(100, seed=1)
     data = write_files(tmp_path / "web", [edited(page, f"v{n}") for n in range(2000)] + others, 7)
@@ -188,6 +195,7 @@ def dirty(tmp_path):
     return lambda name, **more: tokenloom.prepare(tmp_path / "web.jsonl", tmp_path / name, **options | more)
 
 
+@pytest.mark.long
 def test_budgets_are_met_after_cleaning_with_the_same_bytes_however_it_runs(dirty, tmp_path):
     counts = dirty("one", workers=1, cache=tmp_path / "cache")
     assert [counts.splits[split].totals.words for split in ("train", "validation")] == [30_001, 2000]
@@ -213,12 +221,14 @@ def test_budgets_are_met_after_cleaning_with_the_same_bytes_however_it_runs(dirt
     assert not (tmp_path / "one/evidence").exists()
 
 
+@pytest.mark.long
 def test_a_dry_run_names_the_rules_that_it_leaves_out(dirty, web, cli):
     flags = ["--exclude", "--decontaminate", "--decontaminate-validation", "--near-dedup"]
     assert dirty("out", dry_run=True).rules_left_out == flags
     assert "The estimates leave out --dedup," in cli("prepare", web, "--dry-run", "--dedup").out
 
 
+@pytest.mark.long
 def test_the_list_to_exclude_and_the_evidence_are_never_data(tmp_path, web):
     (web / "bad.txt").write_text("7\n")
     write_jsonl(web / "copy.jsonl", [{"text": prose(1)[0], "id": 99}])

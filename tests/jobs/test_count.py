@@ -39,6 +39,7 @@ def test_the_table_has_each_shard_and_no_tokens_without_a_tokenizer(tmp_path, cl
     assert ["4", "rows", "read:", "2", "documents,", "2", "empty,", "0", "rejected."] in lines
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("command", ["count", "export", "prepare"])
 def test_a_bad_row_fails_or_is_listed_with_its_line_however_the_file_is_cut(tmp_path, cli, command):
     data = tmp_path / "big.jsonl"
@@ -69,6 +70,7 @@ def place(request, tmp_path):
     return str(tmp_path) if request.param == "disk" else request.getfixturevalue(request.param)
 
 
+@pytest.mark.long
 def test_recount_reads_only_what_is_new_or_changed(place, bpe):
     data, out = f"{place}/data", f"{place}/counts"
     for n in range(20):

@@ -70,6 +70,7 @@ def test_any_damage_to_a_new_manifest_is_seen(tmp_path):
             assert "manifest.json" in str(error)
 
 
+@pytest.mark.long
 def test_an_edited_manifest_is_read_with_a_warning_and_never_given_a_new_checksum(tmp_path, cli):
     job = ["prepare", write_jsonl(tmp_path / "web.jsonl", sentences(9)), "--output", out := tmp_path / "out"]
     job += ["--validation-units", 5]

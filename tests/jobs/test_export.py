@@ -8,6 +8,7 @@ import tokenloom
 from tests.helpers import manifest_of, read_rows, sentences, write_jsonl
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("rows", "asked", "shards"), [(1050, 100, 100), (3, 10, 3), (7, 1, 1)])
 def test_every_row_lands_once_and_in_order(tmp_path, rows, asked, shards):
     data = [{"text": f"row {n}" * (n % 5), "n": n} for n in range(rows)]
@@ -24,6 +25,7 @@ def test_every_row_lands_once_and_in_order(tmp_path, rows, asked, shards):
     }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("compression", ["none", "gzip", "zstd"])
 def test_an_export_counts_like_its_input_and_verifies(tmp_path, compression):
     data = write_jsonl(tmp_path / "in.jsonl", [*sentences(300), ""])
@@ -52,6 +54,7 @@ def test_a_saved_datasets_folder(tmp_path):
     assert read_rows(tmp_path / "out", "saved-*.gz") == rows
 
 
+@pytest.mark.long
 def test_a_hub_dataset_is_read_at_a_pinned_commit(tmp_path, hub):
     first = hub.commit("team/news", {"train.jsonl": b'{"text": "old"}\n'})
     hub.commit("team/news", {"train.jsonl": b'{"text": "new"}\n'})
@@ -60,6 +63,7 @@ def test_a_hub_dataset_is_read_at_a_pinned_commit(tmp_path, hub):
     assert manifest_of(tmp_path / "out")["sources"][0]["commit"] == first
 
 
+@pytest.mark.long
 def test_fewer_shards_need_overwrite_and_leave_no_stale_one(tmp_path, cli):
     data, out = write_jsonl(tmp_path / "in.jsonl", sentences(20)), tmp_path / "out"
     cli("export", data, "--output", out, "--num-shards", 4)
@@ -69,6 +73,7 @@ def test_fewer_shards_need_overwrite_and_leave_no_stale_one(tmp_path, cli):
     assert len(list(out.glob("*.gz"))) == 2
 
 
+@pytest.mark.long
 def test_an_output_inside_the_input_is_never_read_back(tmp_path):
     write_jsonl(tmp_path / "data/a.jsonl", sentences(5))
     for name in ("out", "out", "other"):

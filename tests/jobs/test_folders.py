@@ -13,6 +13,7 @@ def data(tmp_path):
     return write_jsonl(tmp_path / "web.jsonl", sentences(40))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("command", "path"),
     [
@@ -31,6 +32,7 @@ def test_a_file_that_tokenloom_did_not_write_is_never_replaced(tmp_path, cli, da
     assert theirs.read_text() == '{"text": "mine"}\n'
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("command", ["export", "prepare"])
 def test_a_folder_that_only_lost_its_manifest_can_be_written_again(tmp_path, cli, data, command):
     cli(command, data, "--output", tmp_path / "out")
@@ -40,6 +42,7 @@ def test_a_folder_that_only_lost_its_manifest_can_be_written_again(tmp_path, cli
     assert shard_bytes(tmp_path / "out") == before
 
 
+@pytest.mark.long
 def test_overwrite_removes_a_stale_report_but_not_a_users_page(tmp_path, cli, data):
     out = tmp_path / "out"
     tokenloom.prepare(data, out)
@@ -51,6 +54,7 @@ def test_overwrite_removes_a_stale_report_but_not_a_users_page(tmp_path, cli, da
     assert (out / "report.html").read_text() == "mine"
 
 
+@pytest.mark.long
 def test_data_in_the_place_of_an_output_is_never_dropped(tmp_path, cli):
     write_jsonl(tmp_path / "corpus/en/a.jsonl", ["a", "b"])
     write_jsonl(tmp_path / "corpus/fr/a.jsonl", ["c"])
@@ -61,6 +65,7 @@ def test_data_in_the_place_of_an_output_is_never_dropped(tmp_path, cli):
         assert cli("count", tmp_path / "corpus", flag, tmp_path / "corpus/en", "--json").json["rows"]["read"] == 3
 
 
+@pytest.mark.long
 def test_a_split_is_added_only_to_one_that_is_whole_and_overwrite_keeps_it(tmp_path, data):
     out = tmp_path / "out"
     tokenloom.prepare(data, out, validation_units=30)
@@ -71,6 +76,7 @@ def test_a_split_is_added_only_to_one_that_is_whole_and_overwrite_keeps_it(tmp_p
         tokenloom.prepare(data, out, validation_units=30, only="validation")
 
 
+@pytest.mark.long
 def test_validation_files_inside_the_training_folder_are_not_trained_on(tmp_path):
     write_jsonl(tmp_path / "web/train.jsonl", ["a"])
     held_out = write_jsonl(tmp_path / "web/dev.jsonl", ["b", "c", "d"])
@@ -78,12 +84,14 @@ def test_validation_files_inside_the_training_folder_are_not_trained_on(tmp_path
     assert texts_of(tmp_path / "out") == ["a"]
 
 
+@pytest.mark.long
 def test_a_validation_pattern_that_the_shell_expanded_is_pointed_out(tmp_path, cli, data):
     first, second = (write_jsonl(tmp_path / f"val/{n}.jsonl", [str(n)]) for n in (1, 2))
     result = cli("prepare", data, "--validation-path", first, second, "--output", tmp_path / "out")
     assert f"{second} is read for training" in result.err
 
 
+@pytest.mark.long
 def test_an_empty_validation_file_is_an_error_beside_a_good_one(tmp_path, data):
     write_jsonl(tmp_path / "empty.jsonl", [""])
     sources = (
@@ -96,6 +104,7 @@ def test_an_empty_validation_file_is_an_error_beside_a_good_one(tmp_path, data):
         tokenloom.prepare(recipe=tmp_path / "mix.yaml")
 
 
+@pytest.mark.long
 def test_a_count_saved_in_an_export_is_no_stray(tmp_path, data, bpe):
     tokenloom.export(data, tmp_path / "out")
     for folder in ("out", "out/counts"):
@@ -103,6 +112,7 @@ def test_a_count_saved_in_an_export_is_no_stray(tmp_path, data, bpe):
     assert tokenloom.verify(tmp_path / "out").faults == []
 
 
+@pytest.mark.long
 def test_reading_chunks_back_is_pointed_out(tmp_path, cli, data):
     tokenloom.prepare(data, tmp_path / "out", max_length=5)
     assert "each chunk is read as a document" in cli("count", tmp_path / "out").err
@@ -113,6 +123,7 @@ def test_a_template_that_looks_like_a_url_is_stored_whole(tmp_path, data):
     assert tokenloom.recount(tmp_path / "out", full=True).totals == first.totals
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="Linux only")
 def test_names_that_are_not_utf8_and_a_full_stdout_give_one_line(tmp_path, data):
     odd = write_jsonl(tmp_path / "odd" / os.fsdecode(b"caf\xe9.jsonl"), ["a"])

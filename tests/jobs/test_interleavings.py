@@ -17,6 +17,8 @@ from corpusio.storage.base import ABSENT, conflict
 from pipelines.engine.records import intact
 from pipelines.shards.output_folder import OutputFolder
 
+pytestmark = pytest.mark.long
+
 FOLDER = "gs://bucket/out"
 
 

@@ -10,6 +10,8 @@ from tests.helpers import sentences, shard_bytes
 from tests.jobs.support import write_files
 from transforms import examples
 
+pytestmark = pytest.mark.long
+
 TEXTS = [f"{number} {text}" for number, text in enumerate(sentences(400))]
 
 

@@ -54,6 +54,7 @@ def examples_in(rows):
     return [own.tolist() for row in rows for own in np.split(row["input_ids"], np.cumsum(row["seq_lengths"])[:-1])]
 
 
+@pytest.mark.long
 def test_rows_by_hand(cli, tmp_path):
     job = [write_jsonl(tmp_path / "t.jsonl", ["a a", "b b b b b b", "c", "a b c"]), "--output", out := tmp_path / "out"]
     flags = ["--tokenizer", letters(tmp_path / "letters", 5), "--pack", 5, "--pad-token", "w4", "--no-shuffle"]
@@ -78,6 +79,7 @@ def test_rows_by_hand(cli, tmp_path):
     assert tokenloom.verify(out).faults == []
 
 
+@pytest.mark.long
 def test_every_token_is_kept_and_only_long_documents_are_cut(packed, bpe):
     documents = [[*reference(bpe)(text), EOS] for text in TEXTS]
     rows, pad = packed_rows(packed), manifest_of(packed)["layout"]["pad_id"]
@@ -87,6 +89,7 @@ def test_every_token_is_kept_and_only_long_documents_are_cut(packed, bpe):
     assert tokenloom.verify(packed).faults == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("no_shuffle", [False, True])
 def test_rows_owe_nothing_to_spools_buckets_or_shards(tmp_path, bpe, small_windows, monkeypatch, no_shuffle):
     options = {
@@ -106,12 +109,14 @@ def test_rows_owe_nothing_to_spools_buckets_or_shards(tmp_path, bpe, small_windo
     assert tokenloom.verify(first).faults == []
 
 
+@pytest.mark.long
 def test_scratch_in_a_bucket_gives_the_same_bytes(tmp_path, bpe, gcs):
     options = {"format": "jsonl,parquet,llmc", "units_per_shard": 1500, "validation_path": ()}
     remote = prepare(tmp_path, bpe, "remote", work_dir=f"{gcs}/work", **options)
     assert shard_bytes(remote) == shard_bytes(prepare(tmp_path, bpe, **options))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("format", ["parquet", "jsonl,mds"])
 def test_cut_documents_are_read_whole(tmp_path, bpe, small_windows, monkeypatch, format):
     monkeypatch.setattr("corpusio.folders.chunks._MOST_TOKENS", 100)
@@ -125,6 +130,7 @@ def test_cut_documents_are_read_whole(tmp_path, bpe, small_windows, monkeypatch,
     assert document_lengths(view).bins["web"].tolist() == expected.tolist()
 
 
+@pytest.mark.long
 def test_audit_and_report(packed, cli, tmp_path):
     items = write_jsonl(tmp_path / "quiz.jsonl", [max(TEXTS, key=len)])
     found = tokenloom.audit(packed, against=[items], workers=1)
@@ -133,6 +139,7 @@ def test_audit_and_report(packed, cli, tmp_path):
     assert "Documents cut" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.long
 def test_packed_validation_is_taken_as_whole_documents(packed, tmp_path):
     more = write_jsonl(tmp_path / "more.jsonl", [*HELD, "something new"])
     counts = tokenloom.prepare(more, tmp_path / "next", validation_path=packed, workers=1)
@@ -141,6 +148,7 @@ def test_packed_validation_is_taken_as_whole_documents(packed, tmp_path):
     assert counts.rows.documents == 2 * len(HELD) + 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("format", ["mds", "parquet", "jsonl"])
 def test_inspect_finds_each_row_and_its_documents(packed, bpe, format):
     view, rows = SplitView(PreparedFolder.find(str(packed)), "validation", format), packed_rows(packed, "validation")
@@ -155,6 +163,7 @@ def test_inspect_finds_each_row_and_its_documents(packed, bpe, format):
         assert (last.example, last.padding) == (each.example, each.stop < found.stop)
 
 
+@pytest.mark.long
 def test_kept_fields_are_lists_in_step_with_the_lengths(tmp_path, bpe):
     for row in packed_rows(prepare(tmp_path, bpe, format="parquet", keep_fields="id", validation_path=())):
         for id, ids in zip(row["id"], examples_in([row]), strict=True):
@@ -173,6 +182,7 @@ def _replacing(name, values):
     return damage
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("pattern", "damage", "problem"),
     [
@@ -210,6 +220,7 @@ def test_what_cannot_go_together(tmp_path, bpe, options, remedy):
         prepare(tmp_path, bpe, **options)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("length", "warns"), [(64, True), (4, False)])
 def test_discarding_most_of_a_source_names_pack(cli, tmp_path, bpe, length, warns):
     job = [write_jsonl(tmp_path / "t.jsonl", TEXTS), "--output", tmp_path / "out", "--tokenizer", bpe]
@@ -217,6 +228,7 @@ def test_discarding_most_of_a_source_names_pack(cli, tmp_path, bpe, length, warn
     assert (done.code, "use --pack" in done.err) == (0, warns)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("format", ["llmc", "parquet"])
 def test_seen_counts_a_packed_folders_offsets_as_inspect_does(tmp_path, bpe, format):
     first = prepare(tmp_path, bpe, format=format, units_per_shard=1500, validation_path=())

@@ -34,6 +34,7 @@ def tag(text):
     return text.split()[0]
 
 
+@pytest.mark.long
 @settings(max_examples=12)
 @given(phases=st.lists(PHASE, min_size=3, max_size=3), unit=st.sampled_from(["documents", "words"]))
 def test_a_chain_neither_repeats_early_nor_skips_nor_trains_on_validation(file_pieces, phases, unit):
@@ -82,6 +83,7 @@ def job(tmp_path, file_pieces):
     return run
 
 
+@pytest.mark.long
 def test_the_next_phase_takes_what_is_left_and_the_dry_run_says_how_much(job, tmp_path, cli):
     first = job("first", train_units=30, validation_units=10)
     call = ["prepare", tmp_path / "web", "--after", tmp_path / "first", "--unit", "documents", "--validation-units", 10]
@@ -101,6 +103,7 @@ def test_the_next_phase_takes_what_is_left_and_the_dry_run_says_how_much(job, tm
         job("third", "second")
 
 
+@pytest.mark.long
 def test_max_epochs_counts_over_the_chain(job):
     first = job("first", train_units=120, max_epochs=1.5)
     with pytest.raises(
@@ -112,6 +115,7 @@ def test_max_epochs_counts_over_the_chain(job):
     assert Counter(first + second + job("third", "second", epochs=3)) == dict.fromkeys(sentences(100), 3)
 
 
+@pytest.mark.long
 def test_a_sample_grows_rather_than_repeat(tmp_path, file_pieces):
     data, after = write_files(tmp_path / "web", sentences(300), 150), None
     for number in range(5):
@@ -120,6 +124,7 @@ def test_a_sample_grows_rather_than_repeat(tmp_path, file_pieces):
     assert sorted(text for n in range(5) for text in texts_of(tmp_path / f"p{n}")) == sorted(sentences(300))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("no_mix", [False, True])
 def test_seen_counts_the_documents_that_start_before_it(tmp_path, bpe, no_mix):
     data = {"z": sentences(30, "z"), "a": sentences(30, "a")}
@@ -144,6 +149,7 @@ def test_a_released_folder_is_continued_with_another_tokenizer_format_and_unit(t
     assert texts_of(tmp_path / "out") == ["new"]
 
 
+@pytest.mark.long
 def test_a_chain_in_a_bucket_gives_the_same_bytes_with_two_workers(job, tmp_path, gcs, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     job("first", train_units=70, units_per_shard=20)
@@ -155,6 +161,7 @@ def test_a_chain_in_a_bucket_gives_the_same_bytes_with_two_workers(job, tmp_path
     assert tokenloom.verify(tmp_path / "again").unreached == []
 
 
+@pytest.mark.long
 def test_a_missing_or_changed_link_is_an_error_and_folders_may_move_together(job, tmp_path, cli):
     job("run/first", train_units=30)
     job("run/second", "run/first", train_units=30)
@@ -185,6 +192,7 @@ def test_a_missing_or_changed_link_is_an_error_and_folders_may_move_together(job
     assert result.code == 0 and "moved/first, which is out of reach" in result.err
 
 
+@pytest.mark.long
 def test_a_finished_phase_is_not_the_same_job_once_its_link_has_changed(job):
     job("first", train_units=30)
     assert job("second", "first") == job("second", "first")
@@ -193,6 +201,7 @@ def test_a_finished_phase_is_not_the_same_job_once_its_link_has_changed(job):
         job("second", "first")
 
 
+@pytest.mark.long
 def test_verify_finds_what_a_folder_shares_with_its_links(job, tmp_path):
     job("first", train_units=50, validation_units=20)
     job("second", "first")
@@ -204,6 +213,7 @@ def test_verify_finds_what_a_folder_shares_with_its_links(job, tmp_path):
         assert sum(words in problem for problem in problems) == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flag", ["decontaminate_validation", "near_dedup"])
 def test_cleaning_protects_the_validation_of_an_earlier_folder(tmp_path, bpe, flag):
     texts = prose(20, 200)
@@ -219,6 +229,7 @@ def test_cleaning_protects_the_validation_of_an_earlier_folder(tmp_path, bpe, fl
     assert pair["text"] == pair["matched_text"] and pair["removal"]["matched"]["set"] == "validation/web"
 
 
+@pytest.mark.long
 def test_near_dedup_keeps_what_was_trained_on_and_drops_the_new_copy(tmp_path):
     write_jsonl(tmp_path / "web/b.jsonl", texts := prose(5, 200))
     tokenloom.prepare(tmp_path / "web", tmp_path / "first", near_dedup=True)
@@ -242,6 +253,7 @@ def test_epochs_repeats_a_source_whole(tmp_path, cli):
     assert sorted(texts_of(tmp_path / "out")) == sorted(sentences(10, "b") * 2 + sentences(20, "r"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -258,6 +270,7 @@ def test_what_cannot_work_is_refused(job, options, message):
         job("out", **options)
 
 
+@pytest.mark.long
 def test_audit_looks_through_the_chain(tmp_path):
     tokenloom.prepare(write_jsonl(tmp_path / "old.jsonl", texts := prose(20)), tmp_path / "first")
     new = write_jsonl(tmp_path / "new.jsonl", [f"{text} again" for text in texts[:3]] + prose(3, seed=1))

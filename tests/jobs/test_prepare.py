@@ -45,6 +45,7 @@ def test_text_in_order_with_its_metadata(prepare):
     assert sorted(path.name for path in out.iterdir()) == [".index", "jsonl", "manifest.json", "token-counts.json"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("markers", "before", "after"),
     [("auto", [EOS], []), ("eos", [], [EOS]), ("bos", [BOS], []), ("both", [BOS], [EOS]), ("none", [], [])],
@@ -88,6 +89,7 @@ def test_jsonl_alone_writes_and_counts_no_marker(tmp_path, cli, bpe):
     assert "no ids" in result.err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("lengths", [[10] * 101, [1, 700, 1], [995, 1, 1, 1], [3] * 50 + [400] + [3] * 50])
 def test_no_shard_is_tiny(prepare, lengths):
     out, _ = prepare(
@@ -105,6 +107,7 @@ def test_nothing_to_write_is_an_error(tmp_path, cli):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.long
 def test_the_shuffle_follows_the_seed_and_not_the_path(tmp_path):
     texts = sentences(200)
 
@@ -128,6 +131,7 @@ def test_a_validation_shard_never_matches_the_training_glob(tmp_path, bpe):
     assert len(llmc_ids(tmp_path / "out")) == counts.training_tokens_count
 
 
+@pytest.mark.long
 def test_load_opens_a_split_with_no_network(prepare, monkeypatch, tmp_path):
     import datasets
 

@@ -77,6 +77,7 @@ def after_marker(err):
     return rest.strip().splitlines()
 
 
+@pytest.mark.long
 def test_two_workers_write_the_same_bytes_from_a_folder_with_clashing_names(job, expected, tmp_path):
     for decoy in ("tokenizer.py", "transforms/__init__.py", "pipelines.py"):
         (tmp_path / decoy).parent.mkdir(exist_ok=True)
@@ -88,6 +89,7 @@ def test_two_workers_write_the_same_bytes_from_a_folder_with_clashing_names(job,
     assert shard_bytes(tmp_path / "my out") == expected
 
 
+@pytest.mark.long
 def test_servers_listen_on_loopback_only(start):
     family = start("*.ledger")
 
@@ -97,6 +99,7 @@ def test_servers_listen_on_loopback_only(start):
     assert {address.removeprefix("::ffff:") for address in wait_for(listening)} <= {"127.0.0.1", "::1"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("victim", "how", "when", "code", "message"),
     [
@@ -126,6 +129,7 @@ def test_a_signal_leaves_no_process_and_no_manifest_and_the_rerun_succeeds(
     assert shard_bytes(tmp_path / "out") == expected
 
 
+@pytest.mark.long
 def test_an_input_that_changes_during_the_run(start, job, tmp_path, cli):
     driver, *_ = start("*.rows")
     os.utime(job[1])
@@ -135,6 +139,7 @@ def test_an_input_that_changes_during_the_run(start, job, tmp_path, cli):
     assert cli(*job, "--output", tmp_path / "out", "--workers", 1).code == 0
 
 
+@pytest.mark.long
 def test_a_workers_error_is_one_line(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"body": "b"}\n')
     result = run_command("count", tmp_path / "a.jsonl", "--workers", 2)
@@ -142,6 +147,7 @@ def test_a_workers_error_is_one_line(tmp_path):
     assert "a.jsonl, line 2" in result.err and "body" in result.err
 
 
+@pytest.mark.long
 def test_a_disk_that_takes_no_more(job, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
@@ -160,6 +166,7 @@ def test_a_folder_that_cannot_be_written(tmp_path, cli, command):
     assert result.code == 1 and result.err.count("\n") == 1 and "Choose another --output" in result.err
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("limits", "workers", "code", "message"),
     [

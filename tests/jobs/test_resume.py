@@ -33,6 +33,7 @@ def fail_at(monkeypatch, number):
     return written
 
 
+@pytest.mark.long
 def test_a_run_stopped_at_any_file_resumes_to_the_same_bytes(job, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         files = fail_at(patch, -1)
@@ -68,6 +69,7 @@ def interrupted(job, tmp_path, monkeypatch):
     return tmp_path / "out"
 
 
+@pytest.mark.long
 def test_a_rerun_redoes_only_what_is_missing_or_damaged(job, interrupted, monkeypatch):
     (interrupted / "llmc/web_train_000001.bin").write_bytes(b"damaged meanwhile")
     untouched = (interrupted / "llmc/web_train_000000.bin").stat().st_ino
@@ -80,6 +82,7 @@ def test_a_rerun_redoes_only_what_is_missing_or_damaged(job, interrupted, monkey
     assert not list(interrupted.glob(".tokenloom*"))
 
 
+@pytest.mark.long
 def test_an_unfinished_folder_is_no_input_and_other_settings_leave_nothing_of_it(job, interrupted, tmp_path, cli):
     assert cli("count", interrupted).code == cli("verify", interrupted).code == 1
     job(format="llmc", units_per_shard=5000)
@@ -87,6 +90,7 @@ def test_an_unfinished_folder_is_no_input_and_other_settings_leave_nothing_of_it
     assert shard_bytes(interrupted) == shard_bytes(tmp_path / "clean")
 
 
+@pytest.mark.long
 def test_a_finished_folder_is_left_alone_or_mended(job, tmp_path):
     job()
     before, shard = shard_bytes(tmp_path / "out"), tmp_path / "out/megatron/web-train-00000.idx"
@@ -96,6 +100,7 @@ def test_a_finished_folder_is_left_alone_or_mended(job, tmp_path):
     assert shard_bytes(tmp_path / "out") == before
 
 
+@pytest.mark.long
 def test_other_settings_or_inputs_are_refused_by_name(job, tmp_path):
     job()
     with pytest.raises(
@@ -108,6 +113,7 @@ def test_other_settings_or_inputs_are_refused_by_name(job, tmp_path):
     assert tokenloom.verify(tmp_path / "out").ok
 
 
+@pytest.mark.long
 def test_overwrite_removes_only_what_tokenloom_wrote(job, tmp_path, capsys):
     job()
     theirs = {"notes.txt": b"mine", "llmc/mine_train_1.bin": b"mine too"}
@@ -120,6 +126,7 @@ def test_overwrite_removes_only_what_tokenloom_wrote(job, tmp_path, capsys):
     assert not (tmp_path / "out/litdata").exists()
 
 
+@pytest.mark.long
 def test_a_refused_overwrite_keeps_the_finished_folder(job, tmp_path):
     job()
     with pytest.raises(tokenloom.TokenloomError, match="short"):
@@ -127,6 +134,7 @@ def test_a_refused_overwrite_keeps_the_finished_folder(job, tmp_path):
     assert tokenloom.verify(tmp_path / "out").ok
 
 
+@pytest.mark.long
 def test_the_work_dir_is_checked_first_and_left_as_it_was(job, tmp_path, monkeypatch):
     work = tmp_path / "work"
     mine = write_jsonl(work / "mine.jsonl", ["mine"])

@@ -12,6 +12,8 @@ from pipelines.execution import Execution
 from tests.helpers import sentences, shard_bytes, texts_of, write_jsonl
 from tests.jobs.support import write_files
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def job(tmp_path, bpe, file_pieces):

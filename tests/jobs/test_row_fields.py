@@ -32,6 +32,7 @@ def recipe(folder, *sources):
     return path
 
 
+@pytest.mark.long
 def test_every_row_is_accounted_for(corpus, tmp_path, cli):
     data, rows = corpus
     kept, where = [row for row in rows if row["score"] >= 3], ["--where", "score >= 3"]
@@ -54,6 +55,7 @@ def test_without_the_options_nothing_stored_changes(corpus, cli):
     assert not {"where", "language_field"} & Source().content_options.keys()  # a saved count's fingerprint
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("where", ["score >= 1", "score >= 4", "score >= 3 or lang > 0"])
 def test_a_filter_does_not_reshuffle(corpus, tmp_path, where):
     tokenloom.prepare(corpus[0], tmp_path / "all")
@@ -74,6 +76,7 @@ def test_a_source_that_is_filtered_away(tmp_path, cli):
     assert tokenloom.verify(tmp_path / "export").ok and tokenloom.verify(tmp_path / "none").ok
 
 
+@pytest.mark.long
 def test_groups_add_up_and_survive_recount(corpus, tmp_path, bpe, cli):
     data, rows = corpus
     tokenloom.count(data, tmp_path, tokenizer=bpe)
@@ -107,6 +110,7 @@ def test_too_many_groups_are_refused_before_the_rest_is_read(tmp_path):
         tokenloom.count(tmp_path, by="n", workers=1)
 
 
+@pytest.mark.long
 def test_languages(corpus, tmp_path, cli):
     data, rows = corpus
     tags = {row["text"]: row["lang"] for row in rows if row["text"]}
@@ -125,6 +129,7 @@ def test_languages(corpus, tmp_path, cli):
         tokenloom.count(data, language_field="score")
 
 
+@pytest.mark.long
 def test_kept_fields_have_one_schema_whatever_the_workers(corpus, tmp_path, bpe, cli):
     from datasets import load_dataset
 
@@ -173,6 +178,7 @@ def test_fields_that_cannot_be_kept(tmp_path, bpe, options, error, problem):
     assert not (tmp_path / "out/manifest.json").exists()
 
 
+@pytest.mark.long
 def test_splits_written_apart_share_the_types(corpus, tmp_path):
     for only in ("validation", "train"):
         tokenloom.prepare(corpus[0], tmp_path, keep_fields="lang", validation_units=100, only=only, no_shuffle=True)

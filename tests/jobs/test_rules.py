@@ -18,6 +18,7 @@ def shouting():
     RULES.remove(Shouting)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "flags", [[], ["--train-units", 150, "--validation-units", 20, "--dedup", "--workers", 2]], ids=["plain", "budgets"]
 )
@@ -25,7 +26,8 @@ def test_a_new_rule_is_one_file_and_one_line(tmp_path, cli, shouting, flags):
     texts = [text.upper() if number % 3 == 0 else text for number, text in enumerate(sentences(300))]
     data, out = write_files(tmp_path / "web", [{"text": t, "pad": " " * 9000} for t in texts], 5), tmp_path / "out"
 
-    assert "100 shouting" in cli("prepare", data, "--output", out, "--unit", "documents", *flags).out
+    printed = cli("prepare", data, "--output", out, "--unit", "documents", *flags).out
+    assert "web train: written in capitals 100" in " ".join(printed.split())
     (source,) = manifest_of(out)["sources"]
     assert source["pieces"] > 1 and source["splits"]["train"]["dropped"]["shouting"] == 100
     assert len(texts_of(out)) == (150 if flags else 200)

@@ -46,6 +46,7 @@ def split(monkeypatch):
     return start
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("job", ["rules", "in order", "paragraphs"])
 def test_sections_give_the_folder_that_one_task_gives(tmp_path, bpe, split, job):
     quiz = write_jsonl(tmp_path / "quiz.jsonl", TEXTS[70:74])

@@ -32,6 +32,7 @@ def first_release(monkeypatch):
         yield patch.undo
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_unknown_token_is_no_fault(tmp_path, kind):
     data = write_jsonl(tmp_path / "a.jsonl", ["a ж </s> <unk>"])
@@ -39,6 +40,7 @@ def test_the_unknown_token_is_no_fault(tmp_path, kind):
     assert tokenloom.verify(tmp_path / "out").faults == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_stray_marker_from_the_first_release_is_found(tmp_path, first_release, kind):
     data = write_jsonl(tmp_path / "a.jsonl", ["a </s> a"])

@@ -90,12 +90,14 @@ def before_the_shard(moment, _):
     return moment.startswith("before") and ".jsonl.gz" in moment
 
 
+@pytest.mark.long
 def test_a_run_that_is_overtaken_in_mid_write_fails_and_does_no_harm(place, job):
     first, second, folder = place.race(job, before_the_shard)
     assert "another run" in first and second == "done"
     assert tokenloom.verify(folder).faults == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("place", "job"), [("gcs", "export")], indirect=True)
 def test_a_shard_that_arrives_after_the_other_run_has_finished_is_taken_back(place, job):
     first, second, folder = place.race(job, before_the_shard, seeds=(1, 3))
@@ -103,6 +105,7 @@ def test_a_shard_that_arrives_after_the_other_run_has_finished_is_taken_back(pla
     assert tokenloom.verify(folder).faults == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("place", "job"), [("s3", "export")], indirect=True)
 def test_without_conditional_writes_a_damaged_folder_loses_its_manifest(s3_proxy, place, job):
     s3_proxy.conditional = False
@@ -112,6 +115,7 @@ def test_without_conditional_writes_a_damaged_folder_loses_its_manifest(s3_proxy
     assert tokenloom.verify(folder).faults == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("place", "job"), [("gcs", "export"), ("disk", "prepare")], indirect=True)
 def test_a_run_that_another_finishes_before_it_writes_leaves_that_alone(place, job, monkeypatch):
     def late(folder, paths):
@@ -170,6 +174,7 @@ def events(monkeypatch):
     return seen
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("command", "flags", "last"),
     [

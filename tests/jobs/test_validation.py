@@ -16,6 +16,7 @@ def validation_files(out):
     return {path: data for path, data in shard_bytes(out).items() if "web-validation" in path}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("budget", [300, 9000], ids=["within 64 pieces", "beyond them"])
 def test_training_has_no_say_in_validation(tmp_path, file_pieces, monkeypatch, budget):
     monkeypatch.setattr("pipelines.ledger.sample._LEAST_COUNTED", 1)
@@ -41,6 +42,7 @@ def test_training_has_no_say_in_validation(tmp_path, file_pieces, monkeypatch, b
     assert run("another seed", seed=1) != expected
 
 
+@pytest.mark.long
 def test_copies_in_the_lowest_texts_do_not_make_validation_depend_on_what_was_counted(
     tmp_path, file_pieces, monkeypatch
 ):
@@ -51,6 +53,7 @@ def test_copies_in_the_lowest_texts_do_not_make_validation_depend_on_what_was_co
     assert validation_files(tmp_path / "a") == validation_files(tmp_path / "b")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("first", ["train", "validation"])
 @pytest.mark.parametrize("dedup", [False, True])
 def test_a_split_that_another_release_chose_takes_the_other_without_overlap(
@@ -84,6 +87,7 @@ def earlier(tmp_path):
     return lambda name, path, **more: tokenloom.prepare(data, tmp_path / name, validation_path=path, **options, **more)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("within", ["", "/jsonl", "/jsonl/*-validation-*.gz"])
 def test_validation_from_a_prepared_folder_bars_the_originals_down_a_chain(tmp_path, earlier, within):
     earlier("second", f"{tmp_path}/first{within}", seed=1)
@@ -131,6 +135,7 @@ def test_a_limit_leaves_a_sources_own_validation_whole(tmp_path):
     assert (texts_of(tmp_path / "out"), texts_of(tmp_path / "out", "validation")) == (list("ab"), list("vwxyz"))
 
 
+@pytest.mark.long
 def test_epochs_of_a_sampled_source_are_an_estimate_over_all_of_it(tmp_path, file_pieces, cli):
     data, out = write_files(tmp_path / "web", [f"{n:04d} b c d e" for n in range(2000)], 200), tmp_path / "out"
     printed = cli("prepare", data, "--output", out, "--train-units", 1900, "--validation-units", 500).out
@@ -147,6 +152,7 @@ def test_epochs_of_a_sampled_source_are_an_estimate_over_all_of_it(tmp_path, fil
     assert "~0.2121 epochs" in cli("inspect", out).out
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("order", [("train", "validation"), ("validation", "train")])
 @pytest.mark.parametrize("own", [False, True])
 def test_the_order_of_only_changes_nothing_where_validation_ends_in_no_example(tmp_path, order, own):
@@ -159,6 +165,7 @@ def test_the_order_of_only_changes_nothing_where_validation_ends_in_no_example(t
     assert manifest_of(tmp_path / "out") == manifest_of(tmp_path / "both")
 
 
+@pytest.mark.long
 def test_a_link_to_a_shard_bars_the_original_and_a_cache_notices_its_index(tmp_path):
     data = write_jsonl(tmp_path / "web.jsonl", [f"{n} b c d e f g h" for n in range(20)])
     tokenloom.prepare(data, tmp_path / "first", validation_units=12)

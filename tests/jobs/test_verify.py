@@ -151,6 +151,7 @@ FORGED = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_damage_is_pinned_on_its_file(out, cli, kind):
     damage, path, problem = DAMAGE[kind]
@@ -161,6 +162,7 @@ def test_damage_is_pinned_on_its_file(out, cli, kind):
     assert fault.startswith(f"{path}: ") and problem in fault
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", FORGED)
 def test_wrong_contents_are_found_even_under_right_checksums(out, kind):
     damage, path, problem = FORGED[kind]
@@ -203,6 +205,7 @@ def budgeted(request, tmp_path_factory, bpe):
     return folder / "out"
 
 
+@pytest.mark.long
 def test_edits_that_the_shards_disprove_are_found_without_a_checksum(budgeted, tmp_path):
     out = shutil.copytree(budgeted, tmp_path / "out")
 
@@ -228,6 +231,7 @@ def unigram(tmp_path):
     return path
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("text", "options", "found"),
     [

@@ -80,6 +80,7 @@ def test_an_index_survives_as_bytes(items):
     assert len(find_hits(index, [prose(0, 40)]).grams) == len(index.grams)
 
 
+@pytest.mark.long
 @given(TEXTS, TEXTS, st.sampled_from([64, 1 << 18]), st.sampled_from([1, 1 << 17]))
 def test_matches_and_leaks_equal_the_reference(documents, items, block, postings):
     anywhere = {gram for text in documents for n in range(8, 14) for gram in reference.ngrams(reference.split(text), n)}

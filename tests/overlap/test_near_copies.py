@@ -85,6 +85,7 @@ def test_a_row_needs_an_earlier_one_of_its_key_that_is_itself_similar():
     assert originals([7, 7, 7, 7, 8], signatures) == {1: 0, 2: 1}
 
 
+@pytest.mark.long
 @given(st.integers(0, 1000), st.lists(st.integers(0, 120), max_size=6), st.sampled_from([2, 16]))
 def test_rows_equal_the_reference_wherever_they_are_cut(seed, cuts, bits):
     random = np.random.default_rng(seed)

@@ -41,6 +41,7 @@ def upload(request):
     return put
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("layout", WRITERS)
 def test_a_url_gives_the_shards_that_the_disk_gives(layout, upload, tmp_path):
     (tmp_path / "rows.arrow").write_bytes(data := arrow(layout, padded(3 << 20, 37)))
@@ -80,6 +81,7 @@ def test_a_slice_has_its_rows_whatever_batches_it_skips(layout, dictionary, opti
         assert len({batch.slice for batch in result.batches}) == 7
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("layout", WRITERS)
 def test_a_remote_file_is_not_fetched_again_for_each_slice(layout, web):
     data = arrow(layout, padded(32 << 20, 3))

@@ -25,6 +25,7 @@ def line_by_line(lines):
     return [start + 1 for start in starts], [text if text.strip() else "" for text in texts]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("at_once", [2, 5, 100])
 @given(st.lists(LINES | st.sampled_from(["\n", "= B =\n"]), min_size=1, max_size=25))
 def test_articles_do_not_depend_on_where_runs_of_lines_end(read, monkeypatch, at_once, lines):

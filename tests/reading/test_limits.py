@@ -47,6 +47,7 @@ def test_the_size_limit_is_in_bytes_and_skip_does_not_lift_it(read, name, before
     assert ("--documents line" in str(refusal.value)) == (name == "x.txt" and not settings)
 
 
+@pytest.mark.long
 @each_shape
 def test_an_endless_compressed_line_is_refused_in_bounded_memory(save, name, before, after, settings):
     file = save(f"{name}.gz", gzip.compress(before) + gzip.compress(b"a" * MB) * 4000)

@@ -35,6 +35,7 @@ def remote(size, kind="jsonl", compression=None, number=0):
     return InputFile(Entry(f"gs://bucket/{number}", size, "1"), kind, compression)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "settings"), CUTTINGS, ids=str)
 @given(fragments=st.lists(st.sampled_from(FRAGMENTS), max_size=25), parts=st.integers(2, 40))
 def test_any_cuts_yield_every_row_exactly_once(tmp_path, name, settings, fragments, parts):

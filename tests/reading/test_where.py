@@ -157,6 +157,7 @@ def test_only_the_columns_in_use_are_read(tmp_path, monkeypatch):
     assert asked == [["lang", "meta", "text"]]
 
 
+@pytest.mark.long
 @given(st.text(st.sampled_from("ab. \n\x1c\x85\xa0\u3000é我们中国ไทย") | st.characters(codec="utf-8")))
 def test_words_is_the_unit(text):
     assert count_words(text) == count_text([text], Segmenter()).words[0]

@@ -84,6 +84,7 @@ def test_a_file_that_changes_after_listing_is_refused(cloud, replacement):
         storage.read(entry)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [10, PART + 10])
 def test_an_exception_leaves_no_object_even_if_cancelling_fails(cloud, size):
     bucket, proxy = cloud

@@ -257,6 +257,7 @@ def lines(texts):
     return "".join(f'{{"text": "{text}"}}\n' for text in texts)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", [{"dataset": "me/data"}, {"input": "hf://datasets/me/data/train.jsonl"}], ids=str)
 def test_a_commit_that_changes_no_data_keeps_a_runs_work(hub, tmp_path, monkeypatch, work, source):
     hub.commit("me/data", {"train.jsonl": lines(sentences(9))})

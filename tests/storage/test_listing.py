@@ -140,6 +140,7 @@ def test_a_saved_count_is_not_input(root):
     assert listed(root, "") == ["a.csv", "tokenizers/b.csv"]
 
 
+@pytest.mark.long
 def test_a_bucket_is_listed_with_no_request_per_file(gcs, gcs_proxy):
     make(gcs, *(f"d/{n}.jsonl" for n in range(20)))
     gcs_proxy.reset()

@@ -19,6 +19,7 @@ DATA = random.Random(0).randbytes(1_500_000)
 LACKS = [{}, {"ranges": False}, {"etags": False}, {"ranges": False, "lengths": False}, {"encoding": "compress"}]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("switches", LACKS, ids=str)
 def test_any_seek_gives_the_files_bytes_whatever_the_server_lacks(web, switches):
     vars(web).update(switches)
@@ -32,6 +33,7 @@ def test_any_seek_gives_the_files_bytes_whatever_the_server_lacks(web, switches)
             assert stream.read(size) == DATA[start : start + size]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("switches", LACKS, ids=str)
 def test_dropped_connections_lose_and_double_nothing(web, switches):
     vars(web).update(switches)
@@ -147,6 +149,7 @@ def test_a_recount_never_reads_a_url_without_its_query(by_language, tmp_path):
     assert not any(b"hunter2" in path.read_bytes() for path in tmp_path.iterdir())
 
 
+@pytest.mark.long
 def test_urls_that_differ_in_their_query_are_different_files(by_language, tmp_path):
     french, german = f"{by_language}?lang=fr", f"{by_language}?lang=de"
     assert [tokenloom.count(url, tmp_path / "count").totals.words for url in (french, german, by_language)] == [2, 1, 3]

@@ -51,6 +51,7 @@ def sweep(shape, codes):
         assert assert_exact(*pair(shape), CONTEXTS[shape], characters) < 7000
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shape", CONTEXTS)
 def test_common_scripts_and_a_sample_of_the_rest(shape):
     lists = " ".join(value for name, value in vars(tables).items() if name.isupper())

@@ -115,6 +115,7 @@ def test_added_tokens_get_the_ids_of_transformers(tmp_path):
         assert (ours.eos_id, ours.max_id) == (theirs.eos_token_id, len(theirs) - 1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("eos", "model", "flags", "warning"),
     [

@@ -81,6 +81,7 @@ def test_awkward_mixtures_get_the_reference_ids(shape, added, count):
         assert_same(encoder, reference, mixtures(count) + unscreened_mixtures(count, encoder))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shapes", [BYTE_LEVEL, BYTE_FALLBACK, UNIGRAM, WORDPIECE], ids=lambda shapes: shapes[0])
 @given(texts=st.lists(TEXTS, max_size=4), added=st.sampled_from(list(ADDED)), allow_special=st.booleans())
 def test_any_text_gets_the_reference_ids(shapes, texts, added, allow_special):

@@ -24,7 +24,7 @@ def test_an_impossible_window_or_stride_is_refused(window, stride):
 
 def test_without_torch_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(TokenloomError, match=r"\.\[perplexity\]"):
+    with pytest.raises(TokenloomError, match=r"Install the perplexity extra"):
         load_model("any")
 
 

@@ -108,6 +108,7 @@ def test_an_error_in_reading_reaches_the_caller():
         train(texts())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("letters", ["a", " ", pytest.param("acgt汉", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("model", ["bpe", "unigram"])
 def test_training_survives_a_megabyte_without_a_break(model, letters):

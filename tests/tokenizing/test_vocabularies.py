@@ -8,6 +8,8 @@ from tokenizers import Tokenizer, models
 from tests.tokenizing.helpers import BYTE_FALLBACK, UNIGRAM, WORDPIECE, assert_same, probe, reference_of
 from tokenizer.encode import Encoder
 
+pytestmark = pytest.mark.long
+
 LETTERS = [*"ab.,\né>1"]
 
 
