@@ -51,6 +51,8 @@ class Signature(Generic[S]):
         """`given` may also hold `recipe` and `beam_options`. None stands for an option left out."""
         given = {key: value for key, value in given.items() if value is not None}
         check_keywords(given, [*self.options, "recipe", "beam_options"])
+        if isinstance(given.get("path"), Mapping):
+            raise UsageError("The input cannot be a dict. If it is a recipe, pass it as recipe=.")
         given_recipe, beam_options = given.pop("recipe", None), given.pop("beam_options", ())
         called = {
             key: convert(self.options[key], value, self.options[key].flag if as_flags else key)
@@ -84,7 +86,7 @@ class Signature(Generic[S]):
         _check(settings)
         if recipe and isinstance(settings, PrepareSettings) and settings.unit is None and _has_budgets(settings):
             raise UsageError(
-                f"{recipe.place} has budgets, so it must say what they count. Add `unit: tokens`, or another."
+                f"{recipe.place} has budgets, so it must say what they count. Add `unit: tokens`, or another unit."
             )
         settings = with_chats(settings, shared.get(_RECIPE_TOKENIZERS, ()))
         return settings, Execution(beam_options=as_words(beam_options), **only(values, self.execution))

@@ -63,7 +63,9 @@ def _split(words: Iterable[str], context: click.Context) -> tuple[list[str], lis
     for word in arguments:
         if word.startswith("-"):
             hint = flag_hint(name := word.partition("=")[0], context) or " See --help."
-            raise UsageError(f"Neither `tokenloom {context.command.name}` nor Beam has an option {name}.{hint}")
+            command = f"`tokenloom {context.command.name}`"
+            lacks = f"Neither {command} nor Beam has an" if context.params.get("runner") else f"{command} has no"
+            raise UsageError(f"{lacks} option {name}.{hint}")
     left = list(arguments)
     beam_options: list[str] = []
     for word in words:
@@ -104,7 +106,7 @@ def input_command(signature: Signature[S]) -> Callable[[Callable[[S, Execution, 
             with head_start(execution, read):
                 return function(settings, execution, as_json)
 
-        recipe = Flag(Group.COMMON, ["--recipe"], metavar="FILE", help="A YAML file of sources and settings, as INPUT.")
+        recipe = Flag(Group.COMMON, ["--recipe"], metavar="FILE", help="A YAML file of sources and settings.")
         order = sorted(options.values(), key=lambda option: option.name != "output")
         parameters = [click.Argument(["input"], nargs=-1), recipe, *map(_flag, order), _AS_JSON]
         return _command(function, callback, parameters, "runner" in options)

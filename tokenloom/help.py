@@ -6,6 +6,7 @@ import click
 
 from corpusio.options import Group
 from corpusio.spelling import did_you_mean
+from tokenloom.keys import in_units
 
 _FLAG_WIDTH = 26
 
@@ -53,5 +54,5 @@ class Commands(click.Group, Command):
 
 
 def flag_hint(typed: str, context: click.Context) -> str:
-    flags = (flag for each in context.command.get_params(context) for flag in each.opts if flag.startswith("--"))
-    return did_you_mean(typed, flags)
+    flags = [flag for each in context.command.get_params(context) for flag in each.opts if flag.startswith("--")]
+    return did_you_mean(in_units(typed, flags), flags)

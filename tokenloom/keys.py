@@ -1,11 +1,12 @@
 """Which keys a recipe and a call may have, and what to say of any other."""
 
+import re
 from collections.abc import Collection, Iterable
 
 from corpusio.errors import UsageError
 from corpusio.options import options_of
 from corpusio.settings import JOB_SETTINGS, MixSource
-from corpusio.spelling import did_you_mean, nearest
+from corpusio.spelling import nearest
 from pipelines.execution import Execution
 
 _ONLY_IN_SOURCES = {"weight"}
@@ -17,11 +18,18 @@ def _top_level() -> set[str]:
     return {"sources", *declared} - _ONLY_IN_SOURCES
 
 
+def in_units(typed: str, known: Collection[str]) -> str:
+    """`train_tokens` is no near spelling of `train_units`, but is what most people guess."""
+    meant = re.sub("tokens|words|documents", "units", typed)
+    return meant if meant in known else typed
+
+
 def _check(keys: Iterable[object], known: Collection[str], problem: str, homes: dict[str, str], remedy: str) -> None:
     """`homes` says where the keys belong that are right in another place."""
     for key in sorted(set(map(str, keys)).difference(known)):
-        found = key if key in homes else nearest(key, [*known, *homes])
-        hint = "" if found in (None, key) else did_you_mean(key, [*known, *homes])
+        names = [*known, *homes]
+        found = key if key in homes else nearest(in_units(key, names), names)
+        hint = "" if found in (None, key) else f" Did you mean {found!r}?"
         if found is None or found not in known:
             hint += f" It belongs {homes[found]}." if found else f" {remedy}"
         raise UsageError(f"{problem} {key!r}.{hint}")

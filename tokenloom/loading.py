@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from corpusio import storage
 from corpusio.errors import UsageError
-from corpusio.folders.manifest import Shard, read_manifest
+from corpusio.folders.manifest import Shard, find_manifest, read_manifest
 from corpusio.formats import FORMATS
 from corpusio.spelling import did_you_mean
 from tokenloom.keywords import Location
@@ -75,6 +75,9 @@ def _open(url: str, format: str | None) -> tuple["PreparedFolder", str]:
     if format is not None and format not in _LOADERS:
         hint = did_you_mean(str(format), _LOADERS)
         raise UsageError(f"format cannot be {format!r}: choose from {', '.join(_LOADERS)}.{hint}")
+    parent, _, last = url.rstrip("/").rpartition("/")
+    if parent and last in FORMATS and not find_manifest(url) and find_manifest(parent):
+        raise UsageError(f"{url} is one format of a prepared folder. Give the folder itself, {parent}.")
     manifest, wanted = read_manifest(url), [format] if format else list(_LOADERS)
     folder = PreparedFolder(url, manifest) if manifest.kind == "prepare" else None
     if not folder or not (held := [name for name in wanted if name in folder.layout.formats]):

@@ -17,6 +17,7 @@ MAX_DEPTH = 32
 Lookup = Callable[[str], Any]  # a row's value for a field
 Term = Callable[[Lookup], Any]
 
+_INSTEAD_OF = {"=": "To compare, write ==.", "&": "Write `and`.", "|": "Write `or`.", "!": "Write `not`."}
 _EXAMPLE = "Write a condition such as \"score >= 3 and lang in ('en', 'de')\"."
 _ALLOWED = "Use fields, literals, comparisons, in, is None, and, or, not, len() and words()."
 _SPELL_BREAK = "Spell it \\n: in Python, use a raw string, and in a recipe, no double quotes around the condition."
@@ -84,7 +85,7 @@ class _Parser:
                 tree = ast.parse(self._line, mode="eval").body
         except SyntaxError as error:
             at = min((error.offset or len(self._line) + 1) - 1, len(self._line))
-            remedy = "To compare, write ==." if self._line[at : at + 1] == "=" else _EXAMPLE
+            remedy = _INSTEAD_OF.get(self._line[at : at + 1], _EXAMPLE)
             raise self._refusal(at, error.msg.partition(". ")[0].partition(";")[0].rstrip("."), remedy) from None
         except ValueError:
             raise self._refusal(0, "it holds a character that is not text", _EXAMPLE) from None

@@ -87,9 +87,12 @@ class Chooser:
         if signature := signatures.identify(archives.head_of(file, opener)):
             raise signature.refusal(file.label)
         kinds = ", ".join(sorted(set(filenames.KINDS.values())))
+        advice = "Markup such as HTML or XML is not plain text: extract its text first."
+        if name.endswith((".yaml", ".yml")):
+            advice = "If it is a recipe, put --recipe before it."
         raise InputError(
             f"{file.label}: its extension does not tell its format. If it is one of {kinds}, set --input-format. "
-            "Markup such as HTML or XML is no plain text: extract its text first."
+            + advice
         )
 
     def _consider(self, file: InputFile, path: str, label: str, glob: Glob, opener: Opener) -> list[InputFile]:

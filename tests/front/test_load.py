@@ -50,3 +50,8 @@ def test_a_stream_of_text_is_dealt_out_by_shard_and_is_not_copied(folders, tmp_p
 def test_a_format_that_it_cannot_open(folders, format, message):
     with pytest.raises(tokenloom.UsageError, match=message):
         tokenloom.load(folders / "packed", format=format)
+
+
+def test_a_formats_own_folder_leads_to_the_prepared_one(folders):
+    with pytest.raises(tokenloom.UsageError, match=r"Give the folder itself, .*/packed\.$"):
+        tokenloom.load(folders / "packed/parquet")

@@ -80,3 +80,9 @@ def test_a_missing_extra_gives_a_command_for_any_folder(cli, monkeypatch, has_pi
     monkeypatch.setattr(sys, "executable", "/a venv/python")
     _, command, advice = cli("perplexity", "a.jsonl", "--model", "a/b").err.splitlines()
     assert shlex.split(command) == [*installer, "torch", "transformers>=5"] and "CPU-only torch" in advice
+
+
+def test_count_says_that_several_inputs_are_one_source(tmp_path, cli):
+    a, b = (write_jsonl(tmp_path / f"{name}.jsonl", [name]) for name in "ab")
+    assert "The 2 inputs are one source, a." in cli("count", a, b).out
+    assert "one source" not in cli("count", a).out + cli("count", a, b, "--json").out

@@ -38,9 +38,11 @@ def test_another_word_gets_none(typed):
 @pytest.mark.parametrize(
     ("call", "ending"),
     [
-        ("prepare a --min-length 5", "has an option --min-length. See --help."),
+        ("prepare a --min-length 5", "`tokenloom prepare` has no option --min-length. See --help."),
+        ("prepare a --runner slurm --min-length 5", "nor Beam has an option --min-length. See --help."),
+        ("prepare a --train-tokens 5", "Did you mean --train-units?"),
         ("export a --shard-sise=5", "Did you mean --shard-size?"),
-        ("export a --tokenizer b", "has an option --tokenizer. See --help."),
+        ("export a --tokenizer b", "has no option --tokenizer. See --help."),
         ("perplexity a --min-tokens 5", "--min-tokens'."),
         ("perplexity a --windw 5", "Did you mean --window?"),
         ("inspect a --trance 5", "Did you mean --trace?"),
@@ -70,6 +72,7 @@ TOP = "It belongs at the recipe's top level, since it holds for the whole job."
         ({"min_length": 1}, {}, "unknown key 'min_length'. A recipe's keys are `sources` and the flags"),
         ({"decontaminate": {"path": "b", "dedup": True}}, {}, f"decontaminate: unknown key 'dedup'. {TOP}"),
         ({"decontaminate": {"path": "b", "weight": 1}}, {}, "'weight'. It belongs in an entry of `sources`."),
+        ({"train_tokens": 1}, {}, "unknown key 'train_tokens'. Did you mean 'train_units'?"),
         ({7: 1, "x": 1}, {}, "unknown key '7'."),
     ],
 )
@@ -86,3 +89,10 @@ def test_in_a_recipe(top, source, message):
 def test_in_a_call(keyword, message):
     with pytest.raises(tokenloom.UsageError, match=message):
         tokenloom.prepare("a", **{keyword: 1})
+
+
+def test_a_recipe_in_the_place_of_the_input(tmp_path, cli):
+    (recipe := tmp_path / "mix.yaml").write_text("sources: [{path: a.jsonl}]")
+    assert "put --recipe before it" in cli("count", recipe).err
+    with pytest.raises(tokenloom.UsageError, match="pass it as recipe="):
+        tokenloom.count({"sources": [{"path": "a.jsonl"}]})

@@ -61,6 +61,9 @@ def test_conditions(tmp_path, kind, where, kept):
     ("where", "problem"),
     [
         ("score = 3", "character 7: invalid syntax. To compare, write ==."),
+        ("a > 1 && b > 1", "Write `and`."),
+        ("a > 1 || b > 1", "Write `or`."),
+        ("!spam", "Write `not`."),
         ("score >=", "character 9: invalid syntax"),
         ("'é' == a or open('f')", "character 13: no function is called 'open'"),
         ("text.lower() == 'a'", "no function is called 'text.lower'"),

@@ -26,6 +26,8 @@ def count(settings: CountSettings, execution: Execution, as_json: bool) -> None:
     from pipelines.count.job import count
 
     _print(*count(settings, execution), as_json)
+    if not as_json and len(settings.sources) == 1 and (inputs := len(settings.sources[0].path)) > 1:
+        say(f"The {inputs:,} inputs are one source, {settings.sources[0].name}. A recipe can list them as several.")
 
 
 @folder_command("full", *RUNNING)

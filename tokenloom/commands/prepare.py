@@ -88,7 +88,7 @@ def print_prepared(folder: "PreparedFolder", counts: TokenCounts) -> None:
             say(f"Packed {split}: {describe_packing(own, folder.layout.pack or 0)}.")
     _print_left_out(manifest)
     if manifest.evidence:
-        say(f"What each document that was left out matched: {folder.url}/{EVIDENCE_FOLDER}")
+        say(f"Evidence for what cleaning left out: {folder.url}/{EVIDENCE_FOLDER}")
     for line in (line for format in folder.formats for line in format.notes(folder)):
         say(line)
     if manifest.tokenizer:
