@@ -79,6 +79,7 @@ class Option:
         """The help, with the default if that has a value."""
         default = ",".join(self.default) if self.is_list else self.default
         default = f"{self.default >> 20}MiB" if self.kind == "size" and default else default
+        default = f"{default:g}" if isinstance(default, float) else default
         return self.help if self.is_switch or default in (None, "") else f"{self.help} Default: {default}."
 
     @property

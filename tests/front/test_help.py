@@ -46,3 +46,7 @@ def test_a_command_shows_each_flag_once_and_examples_that_it_takes(cli, name):
     for words in map(shlex.split, examples):
         assert {word for word in words if word.startswith("-")} <= set(declared)
         command.make_context(name, words)
+
+
+def test_a_whole_default_has_no_decimal_point(cli):
+    assert "budget. Default: 1. " in " ".join(cli("prepare", "--help").out.split())
