@@ -20,7 +20,7 @@ class Execution(Struct, frozen=True, kw_only=True):
     ] = None
     cache: Annotated[
         str | None,
-        option(Group.RUNNING, "Keep ledgers and verdicts here, so that later runs need not measure.", kind="location"),
+        option(Group.RUNNING, "Keep what is learnt of the input here, to speed up later runs.", kind="location"),
     ] = None
     workers: Annotated[int | None, option(Group.COMMON, "Worker processes. Default: every core.", least=1)] = None
     runner: Annotated[

@@ -56,7 +56,7 @@ def recount(execution: Execution) -> Counted:
     """Repeat the count saved in the output folder, with the tokenizers' bytes as they were then."""
     folder = execution.output or ""
     if (saved := read_json(folder, COUNT_SETTINGS, SavedSettings)) is None:
-        raise InputError(f"{folder} holds no saved count. Make one with `tokenloom count INPUT --output {folder}`.")
+        raise InputError(f"{folder} holds no saved count. Give the --output folder of an earlier `tokenloom count`.")
     saved.check_repeatable(folder)
     settings = saved.settings
 

@@ -84,6 +84,10 @@ def mention_earlier_work(root: str) -> None:
 
 def remove_scratch(root: str) -> None:
     if storage.is_local(root):
+        if not os.path.islink(root):  # freeing a file's pages takes long, and cores can share that
+            paths = (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
+            with suppress(StorageError):
+                storage.delete(paths)
         shutil.rmtree(root, ignore_errors=True)
     else:
         storage.delete(entry.url for entry in storage.walk(root))

@@ -60,8 +60,16 @@ def _differences(old: Any, new: Any, name: str = "") -> list[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         keys = [key for key in new if key not in ("only", "after")]  # a chain is known by its contents
         return [line for key in keys for line in _differences(old.get(key), new[key], f"{name} {key}".strip())]
-    if name == "sources" and [source["name"] for source in old] == [source["name"] for source in new]:
-        return [line for a, b in zip(old, new, strict=True) for line in _differences(a, b, f"{b['name']}'s")]
-    if name == "sources":
+    if name in ("sources", "decontaminate"):
+        if [source["name"] for source in old] == [source["name"] for source in new]:
+            return [line for a, b in zip(old, new, strict=True) for line in _differences(a, b, f"{b['name']}'s")]
         old, new = [source["name"] for source in old], [source["name"] for source in new]
-    return [] if old == new else [f"{name} was {old!r} and is now {new!r}"]
+    return [] if old == new else [f"{name} was {_shown(old)} and is now {_shown(new)}"]
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_shown, value)) or "empty"
+    return "not set" if value is None else repr(value)

@@ -179,7 +179,7 @@ class OutputFolder:
             found = changes(storage.join(self.url, MANIFEST), manifest, settings, inputs, extra or {})
         if found and not self._overwrite:
             raise UsageError(
-                f"{self.url} holds a finished job with other settings: {'; '.join(found[:6])}. "
+                f"{self.url} holds a finished job with other settings or inputs: {'; '.join(found[:6])}. "
                 "Add --overwrite to replace it, or choose another --output."
             )
         self._is_repeat = not found

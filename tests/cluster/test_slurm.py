@@ -96,7 +96,7 @@ def test_two_nodes_give_the_local_bytes_and_let_nobody_else_in(cluster, user, wa
     phase.check(output, watch)
     assert {tuple(each.settings) for each in watch.events("done")} == {("1", "1")}
     assert {each.to for each in watch.events("connect")} <= {*HOSTS.values(), "127.0.0.1", "::1"}
-    assert "Slurm: workers: 4, nodes: 2." in user.log() and "lost" not in user.log()
+    assert "Slurm: 4 workers on 2 nodes." in user.log() and "lost" not in user.log()
     assert (list(user.temporary.iterdir()), user.has_workers()) == ([], False)
 
 
@@ -149,7 +149,7 @@ def test_a_job_goes_on_after_its_driver_is_killed_and_after_its_time_limit(clust
 def test_the_workers_follow_the_allocation(user, locally, bpe, tmp_path, job, options, workers):
     recipe, before = put_mix(tmp_path / "in", bpe), set(user.home.iterdir())
     assert run_job(lambda *words: user.run(*words, options=options), job, recipe, tmp_path) == locally(job)
-    assert f"workers: {workers}," in user.log() and ("add --exclusive" in user.log()) == (workers == 2)
+    assert f"{workers} workers on" in user.log() and ("add --exclusive" in user.log()) == (workers == 2)
     assert {path.name for path in set(user.home.iterdir()) - before} == {"printed", f"slurm-{user.job}.out"}
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from corpusio import extras
 from corpusio.messages import plural
-from tests.helpers import write_jsonl
+from tests.helpers import sentences, write_jsonl
 from tests.jobs.support import recipe
 from tokenizer.train import train
 
@@ -86,3 +86,11 @@ def test_count_says_that_several_inputs_are_one_source(tmp_path, cli):
     a, b = (write_jsonl(tmp_path / f"{name}.jsonl", [name]) for name in "ab")
     assert "The 2 inputs are one source, a." in cli("count", a, b).out
     assert "one source" not in cli("count", a).out + cli("count", a, b, "--json").out
+
+
+def test_other_settings_are_named_in_words(tmp_path, cli):
+    data, quiz = (write_jsonl(tmp_path / name, sentences(20)) for name in ("web.jsonl", "quiz.jsonl"))
+    assert cli("prepare", data, "--output", tmp_path / "out").code == 0
+    refused = cli("prepare", data, "--output", tmp_path / "out", "--dedup", "--decontaminate", quiz, "--max-length", 9)
+    for change in ("dedup was off and is now on", "was empty and is now 'quiz'", "was not set and is now 9"):
+        assert change in refused.err

@@ -8,6 +8,7 @@ from corpusio.storage import local
 from pipelines.engine import stage
 from pipelines.engine.local import head_start
 from pipelines.engine.runner import Runner
+from pipelines.engine.scratch import remove_scratch
 from pipelines.execution import Execution
 from tests.helpers import sentences, shard_bytes
 from tests.jobs.support import write_files
@@ -83,3 +84,12 @@ def test_only_shards_go_to_the_disk_as_they_are_written(tmp_path, bpe, monkeypat
     calls = []
     assert run("two") == expected
     assert len(calls) > at_ends and not any(".tokenloom-work" in name for name in calls)
+
+
+def test_removing_scratch_follows_no_link(tmp_path):
+    mine, root = write_files(tmp_path / "mine", ["a", "b"], 2), write_files(tmp_path / "work", ["x"] * 40, 40)
+    (root / "link").symlink_to(mine)
+    (tmp_path / "link").symlink_to(mine)
+    remove_scratch(str(root))
+    remove_scratch(str(tmp_path / "link"))
+    assert not root.exists() and len(list(mine.iterdir())) == 2

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from corpusio.errors import TokenloomError, UsageError
+from corpusio.messages import plural
 from pipelines.engine.cluster import dask
 from pipelines.engine.local.pool import worker_environment
 from pipelines.engine.scratch import HOME
@@ -96,7 +97,7 @@ class Slurm(dask.OnDask):
 
         from pipelines.engine.cluster import dask_servers
 
-        log.info("Slurm: workers: %d, nodes: %d.", sum(self._workers), len(self._cores))
+        log.info("Slurm: %s on %s.", plural(sum(self._workers), "workers"), plural(len(self._cores), "nodes"))
         if max(self._cores) == 1:
             log.info("Slurm gave this job one core of each node. For all of them, add --exclusive to sbatch.")
         pems = dask_servers.new_keys()
