@@ -14,7 +14,7 @@ test-long: $(VENV)/.ready  ## the rest of what needs neither: mostly whole jobs,
 	$(VENV)/bin/pytest -q -n 2 -m 'long and not slow'
 
 test-slow: $(ALL)/.ready  ## trainers' readers, Hub tokenizers, clusters, installation, memory limits
-	$(ALL)/bin/pytest -q -m slow
+	$(ALL)/bin/pytest -q -n 2 --dist loadfile -m slow
 
 test-all: test test-long test-slow
 

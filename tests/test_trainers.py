@@ -297,7 +297,7 @@ def test_every_reader_gives_the_packed_rows(cli, tmp_path, bpe):
     assert sorted(ids.tolist() for ids in found) == sorted(expected)
 
 
-@pytest.mark.parametrize("example", [1, 2], ids=["Trainer", "TRL"])
+@pytest.mark.parametrize("example", [0, 1], ids=["Trainer", "TRL"])
 def test_a_tiny_model_trains_on_packed_rows_with_the_lines_in_the_docs(cli, tmp_path, bpe, monkeypatch, example):
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
@@ -310,7 +310,8 @@ def test_a_tiny_model_trains_on_packed_rows_with_the_lines_in_the_docs(cli, tmp_
     before = LlamaForCausalLM(LlamaConfig(vocab_size=600, bos_token_id=BOS, eos_token_id=EOS, **sizes))
     before.save_pretrained(shutil.copytree(folder / "tokenizer", tmp_path / "my-model"))
     page = (Path(__file__).parents[1] / "docs/guides/packed-rows.md").read_text()
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[example], scope := {})
+    training = [code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "trainer = " in code]
+    exec(training[example], scope := {})
     trainer = scope["trainer"]
     assert trainer.state.global_step == 3
     assert 5 < trainer.state.log_history[-1]["train_loss"] < 7  # about ln 600

@@ -3,9 +3,7 @@
 import base64
 import json
 import os
-import shlex
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -204,7 +202,7 @@ def test_the_printed_line_makes_a_tokenizer_with_the_originals_ids(tmp_path, mak
     original = make(folder)
     with pytest.raises(InputError) as refusal:
         load_tokenizer(str(folder))
-    line = str(refusal.value).splitlines()[1].replace("python", shlex.quote(sys.executable), 1)
+    line = str(refusal.value).splitlines()[1]
     subprocess.run(line, shell=True, check=True, cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1"})
     texts = ["Assignment in the statement, 12345 times.", "It's the object (not a name) that is bound"]
     converted = get_encoder(load_tokenizer(str(tmp_path / "converted"))).encode(texts)
