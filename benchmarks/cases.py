@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -156,11 +157,11 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
         return Case(name, "our `--no-shuffle`", ours, theirs, slower=slower, memory=MOST_MEMORY)
 
     def larger() -> Case:
-        """The files under new names, until there are 4 GB."""
+        """Copies of the files, until there are 4 GB. Links would not do, since a file is read once."""
         (folder := work / "larger").mkdir()
         size, code = 0, ensure(root, "code")
         for number, file in enumerate(cycle(files("code"))):
-            (folder / f"{number}.jsonl").symlink_to(file)
+            shutil.copyfile(file, folder / f"{number}.jsonl")
             if (size := size + file.stat().st_size) >= 4e9:
                 break
 
