@@ -1,6 +1,6 @@
 """For editors and type checkers. `make stubs` writes this file from the declared options: do not edit it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
@@ -38,6 +38,7 @@ class ReadKeywords(TypedDict, total=False):
     id_field: str | None
     language: str | None
     language_field: str | None
+    steps: str | Mapping[Any, Any] | Callable[..., Any] | Sequence[str | Mapping[Any, Any] | Callable[..., Any]] | None
     where: str | Sequence[str] | None
     input_format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "warc"] | None
     encoding: str | None

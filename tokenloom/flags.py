@@ -30,7 +30,7 @@ def _flag(option: Option) -> Flag:
     metavar = option.metavar or _METAVARS.get(option.kind or "") or "|".join(option.choices)
     return Flag(
         option.group,
-        [option.flag],
+        [option.flag, option.name],
         multiple=True,  # so that a repeated flag can be refused instead of half ignored
         metavar=metavar or ("N" if re.search(r"\b(int|float)\b", str(option.type.__origin__)) else "TEXT"),
         help=option.description,

@@ -61,7 +61,7 @@ def _plain(node: Any, name: str, depth: int) -> Any:
     place = f"{name}, line {node.start_mark.line + 1}"
     if isinstance(node, yaml.ScalarNode):
         return None if node.tag.endswith(":null") else node.value
-    if depth > 3 or (depth == 3 and isinstance(node, yaml.MappingNode)):  # recipe, sources, source, paths
+    if depth > 7:  # recipe, sources, source, steps, step, options, and an option's lists
         raise UsageError(f"{place}: a value is nested too deeply. If it is a template, put it in quotes.")
     if isinstance(node, yaml.SequenceNode):
         return [_plain(item, name, depth + 1) for item in node.value]

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from corpusio.settings.options import Option, options_of
 from corpusio.settings.source import Source
 from tokenloom.keys import check_entry_keys
 from tokenloom.names import check_name, named_apart
+from tokenloom.steps import step_call
 
 Location = str | os.PathLike[str]
 Input = Location | Sequence[Location] | None
@@ -96,6 +98,8 @@ def convert(option: Option, value: Any, place: str, base: str | None = None) -> 
             items = list(value) if isinstance(value, list | tuple) else [value]
             if option.kind == "sources":
                 return named_apart([_source(item, place, base) for item in items])
+            if option.kind == "steps":
+                return tuple(step_call(item, place, partial(convert, base=base)) for item in items)
             if option.kind == "names":
                 items = [name.strip() for item in items for name in str(item).split(",") if name.strip()]
             plain: Any = [_one(option, item, base) for item in items]

@@ -10,7 +10,7 @@ from corpusio.settings.options import Option
 
 HEAD = '''"""For editors and type checkers. `make stubs` writes this file from the declared options: do not edit it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict'''
 LOCATION = "str | PathLike[str]"
@@ -22,6 +22,7 @@ BY_KIND = {
     "model": LOCATION,
     "sources": f"{LOCATION} | Mapping[str, Any]",
     "names": "str",
+    "steps": "str | Mapping[Any, Any] | Callable[..., Any]",
 }
 
 

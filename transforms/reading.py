@@ -77,7 +77,9 @@ def rows_of(source: Source, batch: Batch) -> Rows:
     lost = sum(len(part) for _, part in batch.dropped)
     empty, bad = (sum(len(part) for reason, part in batch.dropped if reason == own) for own in (EMPTY, REJECTED))
     filtered = lost - empty - bad
-    return Rows(len(batch) + lost, empty + batch["text"].count(""), bad, filtered if filtered or source.where else None)
+    return Rows(
+        len(batch) + lost, empty + batch["text"].count(""), bad, filtered if filtered or source.filters else None
+    )
 
 
 def text_field(source: Source) -> str:

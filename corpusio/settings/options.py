@@ -42,8 +42,8 @@ def option(
 
     `kind` says how typed text is read: "quantity" (10M), "size" (256MB), "location" (a path or URL, which in a recipe
     starts at the recipe's folder), "model" (a location if one exists, else a Hub name), "names" (comma-separated),
-    "escaped" (on the command line, \\n is a newline) or "sources" (each a location, or a mapping with a source's keys).
-    `least` and `most` bound a number.
+    "escaped" (on the command line, \\n is a newline), "sources" (each a location, or a mapping with a source's keys) or
+    "steps". `least` and `most` bound a number.
 
     A later phase inherits the group CLEANING, whose lists add up wherever they are given. It inherits an option that
     `makes_text` only for the same input.
@@ -69,7 +69,7 @@ class Option:
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return "--step" if self.kind == "steps" else "--" + self.name.replace("_", "-")
 
     @property
     def is_list(self) -> bool:

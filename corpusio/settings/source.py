@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import count
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,6 +30,13 @@ class Chat(Struct, frozen=True):
         """Two that agree in this make the same text."""
         templates = self.template + (self.for_tools or "")
         return templates, {name: token for name, token in self.variables.items() if name in templates}
+
+
+class StepCall(Struct, frozen=True, omit_defaults=True):
+    """One --step."""
+
+    name: str
+    options: dict[str, Any] = {}
 
 
 class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -74,6 +81,15 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id_field: Annotated[str | None, option(Group.FIELDS, "The field with each document's id.")] = None
     language: Annotated[str | None, option(Group.FIELDS, "A language tag for every document, such as tha_Thai.")] = None
     language_field: Annotated[str | None, option(Group.FIELDS, "The field with each document's language tag.")] = None
+    steps: Annotated[
+        tuple[StepCall, ...],
+        option(
+            Group.CLEANING,
+            "Filter or change each row, as with fineweb or language:keep=en. Repeat it for several, in order.",
+            kind="steps",
+            metavar="NAME[:KEY=VALUE,...]",
+        ),
+    ] = ()
     where: Annotated[
         tuple[str, ...],
         option(
@@ -125,6 +141,11 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Those that decide what a file yields. What it is called, or where it is found, does not."""
         places = ("name", "path", "revision", "chat_template")
         return {name: getattr(self, name) for name in Source.__struct_fields__ if name not in places}
+
+    @property
+    def filters(self) -> bool:
+        """Whether a row with text may be left out as it is read."""
+        return bool(self.where or self.steps)
 
     @property
     def sequential(self) -> bool:

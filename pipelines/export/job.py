@@ -118,7 +118,7 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
     with Runner(execution, rough_size(files), urls_of(files, output, root), root, [output]) as runner, folder:
         manifest = folder.earlier(settings, inputs)
         if manifest is None or not folder.is_done(manifest, clean_up):
-            whole = (each for each in inputs if each.source.limit is None and not each.source.where)
+            whole = (each for each in inputs if each.source.limit is None and not each.source.filters)
             size = rough_size(files_of(whole))
             scratch.check_space(root, size, output, size if settings.compression == "none" else size // 4)
             scratch.mention_earlier_work(root)

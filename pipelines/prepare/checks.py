@@ -31,7 +31,7 @@ def disk_needed(plan: Plan, text: float, tokens: float) -> tuple[int, int]:
 def check_space(run: Run) -> None:
     plan, text = run.plan, 0.0
     for feed, each in zip(plan.feeds, run.inputs, strict=True):
-        unknown = feed.source.limit or feed.source.where or (plan.settings.after and not feed.train)
+        unknown = feed.source.limit or feed.source.filters or (plan.settings.after and not feed.train)
         size: float = 0 if unknown else rough_size(each.listing.files) * 0.8
         if plan.settings.only != "validation":
             needs = None if feed.train is None or feed.validation is None else feed.train + feed.validation

@@ -104,7 +104,7 @@ def excerpts_in(
         texts = [text for own in by_document for text in own]
         counts = np.fromiter(map(len, by_document), np.int64, len(documents))
         within = np.arange(len(texts)) - np.repeat(counts.cumsum() - counts, counts)
-        if source.where:  # a document that is left out is never cut, so only its position can be counted
+        if source.filters:  # a document that is left out is never cut, so only its position can be counted
             passed += cursor.positions * (cursor.slice != batch.cursor.slice)
             positions, cursor = passed + np.repeat(batch["position"], counts) + (within << 40), batch.cursor
         else:

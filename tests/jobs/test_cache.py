@@ -41,6 +41,7 @@ VALUES = {
     "language": ["tha_Thai"],
     "language_field": ["language"],
     "where": ["score >= 2"],
+    "steps": ["repeated_lines"],
     "input_format": ["text"],
     "encoding": ["latin-1"],
     "records_field": ["second"],

@@ -1,5 +1,6 @@
 """The steps that change documents. A new one is a module here and a line in one of these tables."""
 
+import msgspec
 from msgspec.structs import replace
 
 from corpusio.settings.source import Source
@@ -8,7 +9,9 @@ from transforms.steps.base import Shaping, TextStep, TokenStep
 from transforms.steps.chat import RenderChat
 from transforms.steps.cuts import CutIds, CutText, Trim
 from transforms.steps.labels import ReadId, ReadLanguage
-from transforms.steps.numbering import Limit, Number
+from transforms.steps.named import NamedStep
+from transforms.steps.numbering import DropEmpty, Limit, Number
+from transforms.steps.stock import STOCK_STEPS
 from transforms.steps.text import FillTemplate, MakeText, ReadText
 from transforms.steps.tokens import AddMarkers, MakeIds, Unmark
 from transforms.steps.where import Where
@@ -24,6 +27,7 @@ TEXT_STEPS: list[type[TextStep]] = [
     StripHeadings,
     Detokenize,
     Number,
+    DropEmpty,  # and after it, those of --step
     # A new step goes here, where --where sees its result.
     Where,
     ReadLanguage,
@@ -40,8 +44,16 @@ TOKEN_STEPS: list[type[TokenStep]] = [
 ]
 
 
+def named_steps(source: Source) -> list[NamedStep]:
+    return [part for call in source.steps for part in msgspec.convert(call.options, STOCK_STEPS[call.name]).parts()]
+
+
 def _asked_by(source: Source) -> list[TextStep]:
-    return [step for kind in TEXT_STEPS if (step := kind.of(source)) is not None]
+    steps: list[TextStep] = []
+    for kind in TEXT_STEPS:
+        if (step := kind.of(source)) is not None:
+            steps += [step, *named_steps(source)] if kind is DropEmpty else [step]
+    return steps
 
 
 def text_steps(source: Source) -> list[TextStep]:

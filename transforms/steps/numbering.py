@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from corpusio.batches.batch import Batch
+from corpusio.batches.batch import EMPTY, Batch
 from transforms.steps.base import TextStep
 
 
@@ -40,3 +40,14 @@ class Number(TextStep, frozen=True):
             positions = np.where(has_text, given + np.cumsum(has_text) - 1, -1)
             given += int(np.count_nonzero(has_text))
             yield replace(batch.add(position=positions), cursor=batch.cursor._replace(positions=given))
+
+
+class DropEmpty(TextStep, frozen=True):
+    """So that no named step meets a row without text, or is blamed for it."""
+
+    @classmethod
+    def switch(cls) -> str:
+        return "steps"
+
+    def __call__(self, batch: Batch) -> Batch:
+        return batch.drop(batch["position"] < 0, EMPTY)
