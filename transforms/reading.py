@@ -1,5 +1,6 @@
 """A piece's documents: its rows, through its source's text steps. Every job reads its input here."""
 
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -74,12 +75,11 @@ def rejected(batch: Batch) -> list[tuple[int, BadRow]]:
 
 def rows_of(source: Source, batch: Batch) -> Rows:
     """What became of a batch's rows."""
-    lost = sum(len(part) for _, part in batch.dropped)
-    empty, bad = (sum(len(part) for reason, part in batch.dropped if reason == own) for own in (EMPTY, REJECTED))
-    filtered = lost - empty - bad
-    return Rows(
-        len(batch) + lost, empty + batch["text"].count(""), bad, filtered if filtered or source.filters else None
-    )
+    lost = Counter[str]()
+    for reason, part in batch.dropped:
+        lost[reason] += len(part)
+    rows = len(batch) + lost.total(), lost.pop(EMPTY, 0) + batch["text"].count(""), lost.pop(REJECTED, 0)
+    return Rows(*rows, lost.total(), lost) if lost or source.filters else Rows(*rows)
 
 
 def text_field(source: Source) -> str:

@@ -1,9 +1,11 @@
 """The manifest: a finished folder's account of itself. It is written last and removed first."""
 
+from collections import Counter
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType, field
+from msgspec.structs import force_setattr
 
 from corpusio.messages.errors import InputError, decoding
 from corpusio.settings.jobs import FormatName
@@ -52,7 +54,14 @@ class Rows(Struct, frozen=True, omit_defaults=True):
     read: Whole = field(default_factory=int)  # a default from a factory is never omitted
     empty: Whole = field(default_factory=int)
     rejected: Whole = field(default_factory=int)
-    filtered: Whole | None = None  # None, and not stored, without --where
+    filtered: Whole | None = None  # None, and not stored, where nothing could filter
+    filtered_by: dict[str, Whole] | None = None  # by reason
+
+    def __post_init__(self) -> None:
+        """An account with no reasons is from a release in which only --where filtered."""
+        if self.filtered is not None:
+            reasons = {"where": self.filtered} if self.filtered_by is None else self.filtered_by
+            force_setattr(self, "filtered_by", {reason: count for reason, count in sorted(reasons.items()) if count})
 
     @property
     def documents(self) -> int:
@@ -60,7 +69,8 @@ class Rows(Struct, frozen=True, omit_defaults=True):
 
     def __add__(self, other: "Rows") -> "Rows":
         filtered = other.filtered if self.filtered is None else self.filtered + (other.filtered or 0)
-        return Rows(self.read + other.read, self.empty + other.empty, self.rejected + other.rejected, filtered)
+        reasons = None if filtered is None else Counter(self.filtered_by) + Counter(other.filtered_by)
+        return Rows(self.read + other.read, self.empty + other.empty, self.rejected + other.rejected, filtered, reasons)
 
 
 class RejectedRow(Struct, frozen=True, omit_defaults=True):

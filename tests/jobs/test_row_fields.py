@@ -36,6 +36,7 @@ def test_every_row_is_accounted_for(corpus, tmp_path, cli):
     data, rows = corpus
     kept, where = [row for row in rows if row["score"] >= 3], ["--where", "score >= 3"]
     expected = {"read": 3000, "empty": sum(not r["text"] for r in kept), "rejected": 0, "filtered": 3000 - len(kept)}
+    expected["filtered_by"] = {"where": expected["filtered"]}
     for job in ("export", "count", "prepare", "train-tokenizer"):
         options = ["--vocab-size", 300] * (job == "train-tokenizer")
         assert cli(job, data, *where, *options, "--output", tmp_path / job, "--json").json["rows"] == expected
