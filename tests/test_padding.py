@@ -9,6 +9,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import tokenloom
+from corpusio.folders.prepared import PreparedFolder
 from tests.helpers import manifest_of, write_jsonl
 
 pytestmark = pytest.mark.long
@@ -120,8 +121,19 @@ def test_the_same_files_hold_a_steps_loss_mask(tmp_path, monkeypatch, pack, mask
 
     at = steps.TOKEN_STEPS.index(steps.MakeIds) + 1
     monkeypatch.setattr(steps, "TOKEN_STEPS", [*steps.TOKEN_STEPS[:at], OnlyA, *steps.TOKEN_STEPS[at:]])
-    prepare(tmp_path, pack=pack)
+    prepare(tmp_path, pack=pack, format="parquet,datatrove,mds,olmo")
     assert masks(tmp_path / "out") == [mask, mask]
+    folder = PreparedFolder.find(str(tmp_path / "out"))
+    for format in folder.formats:
+        ids, read = (
+            np.concatenate(list(blocks))
+            for shard in folder.shards("train")
+            for blocks in (
+                format.read_ids(folder.url, shard, folder.layout),
+                format.read_tokens(folder.url, shard, folder.layout, "loss_mask"),
+            )
+        )
+        assert read.tolist() == (ids == 1).tolist() and read.sum() == 5
     assert tokenloom.verify(tmp_path / "out").faults == []
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 _SHORT_RUN = 32  # tokens, below which indexing each is faster than copying runs
 INPUT_IDS, LOSS_MASK = "input_ids", "loss_mask"
+NO_LOSS = -100  # as a label
 REJECTED, EMPTY = "rejected", "empty"  # a row that is dropped for any other reason counts as filtered
 
 

@@ -178,6 +178,12 @@ def read_raw(folder: str, path: str, header: int, tokens: int, dtype: str, skip:
             yield np.frombuffer(block, dtype)
 
 
+def skipping(blocks: Iterable[np.ndarray], skip: int) -> Iterator[np.ndarray]:
+    for block in blocks:
+        yield block[skip:]
+        skip = max(0, skip - len(block))
+
+
 def running_totals(lengths: np.ndarray, dtype: str, scale: int = 1, start: int = 0) -> Iterator[np.ndarray]:
     """start + scale * cumsum(lengths), in blocks, since a shard may hold tens of millions of examples."""
     for first in range(0, len(lengths), 1 << 20):

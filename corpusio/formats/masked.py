@@ -33,5 +33,5 @@ class MaskedFormat(Format):
         for mask in self.read_tokens(folder, shard, layout, LOSS_MASK) if layout.has_mask else ():
             rows, places = np.divmod(np.arange(at, at := at + len(mask)), layout.pack or 1)
             real = places < filled.take(rows, mode="clip")
-            if (mask > real if LOSS_MASK in layout.token_columns else mask != real).any():
+            if (mask > real if layout.masks_text else mask != real).any():
                 raise DamagedFile(self.paths(shard, layout)[-1], "it does not mask the padding that the index lists")

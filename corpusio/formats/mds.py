@@ -4,11 +4,24 @@ import json
 import struct
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import BinaryIO
 
+import msgspec
 import numpy as np
 
 from corpusio import storage
-from corpusio.formats.base import UNMASKED, Format, ShardBatches, expect_start, running_totals, write_blocks
+from corpusio.batches.batch import INPUT_IDS, LOSS_MASK
+from corpusio.formats.base import (
+    UNMASKED,
+    USUAL_LENGTH,
+    Format,
+    ShardBatches,
+    expect_start,
+    running_totals,
+    skipping,
+    write_blocks,
+)
+from corpusio.formats.turns import read_turn_samples, turn_samples
 from corpusio.manifests.manifest import TOKENIZER_FOLDER, Layout, Manifest, Shard
 from corpusio.messages.errors import DamagedFile, UsageError
 from corpusio.storage import Written
@@ -19,6 +32,7 @@ _HEADS = [struct.Struct(f"<IB{code}") for code in "BHI"]
 _HEAD_BYTES = np.array([head.size for head in _HEADS])
 _LEAST_LENGTHS = np.array([1 << 8, 1 << 16])  # of the second and third kind of head
 _BLOCK_BYTES = 1 << 20
+_MISMATCH = "its samples do not match the manifest"
 _LOADERS = {"train": "train_loader", "validation": "eval_loader"}
 _LOADER = """
 %s:
@@ -29,6 +43,17 @@ _LOADER = """
     local: %s
     max_seq_len: %d
     shuffle: %s"""
+_FINETUNING_LOADER = """
+%s:
+  name: finetuning
+  drop_last: false
+  num_workers: 8
+  dataset:
+    streams: {main: {local: %s}}
+    max_seq_len: %d
+    shuffle: %s
+    decoder_only_format: true
+    target_responses: all"""
 _COLLATOR = """from llmfoundry import registry
 from llmfoundry.data.utils import get_text_collator
 
@@ -53,9 +78,9 @@ registry.collators.register("text_collator", func=keeping_markers)"""
 
 def _config(layout: Layout) -> dict[str, object]:
     return {
-        "column_encodings": [_ENCODINGS[layout.dtype]],
-        "column_names": ["tokens"],
-        "column_sizes": [None],
+        "column_encodings": [_ENCODINGS[layout.dtype], *["json"] * layout.masks_text],
+        "column_names": [INPUT_IDS, "turns"] if layout.masks_text else ["tokens"],
+        "column_sizes": [None] * (1 + layout.masks_text),
         "compression": None,
         "format": "mds",
         "hashes": [],
@@ -64,11 +89,15 @@ def _config(layout: Layout) -> dict[str, object]:
     }
 
 
-def _header(lengths: np.ndarray, layout: Layout) -> Iterator[bytes | np.ndarray]:
+def _sizes(lengths: np.ndarray, layout: Layout) -> np.ndarray:
+    """Of samples without a mask, in bytes."""
+    return _HEAD_BYTES[_LEAST_LENGTHS.searchsorted(lengths, "right")] + lengths * np.int64(layout.id_bytes)
+
+
+def _header(sizes: np.ndarray, layout: Layout) -> Iterator[bytes | np.ndarray]:
     config = json.dumps(_config(layout), sort_keys=True).encode()
-    first = 4 * (len(lengths) + 2) + len(config)
-    sizes = _HEAD_BYTES[_LEAST_LENGTHS.searchsorted(lengths, "right")] + lengths * np.int64(layout.id_bytes)
-    yield np.array([len(lengths), first], "<u4")
+    first = 4 * (len(sizes) + 2) + len(config)
+    yield np.array([len(sizes), first], "<u4")
     yield from running_totals(sizes, "<u4", start=first)
     yield config
 
@@ -89,6 +118,15 @@ def _samples(blocks: Iterable[np.ndarray], lengths: np.ndarray) -> Iterator[byte
         yield b"".join(parts)
 
 
+def _bounds(stream: BinaryIO, path: str, count: int) -> np.ndarray:
+    """Where each sample starts, and then where the file ends."""
+    if len(table := stream.read(4 * (count + 2))) == 4 * (count + 2):
+        bounds = np.frombuffer(table, "<u4")[1:].astype(np.int64)
+        if bounds[-1] == stream.seek(0, 2) and (np.diff(bounds) > 0).all():
+            return bounds
+    raise DamagedFile(path, _MISMATCH)
+
+
 def _quoted(path: str) -> str:
     """For YAML that OmegaConf reads, which would fill in a ${name}."""
     return json.dumps(path.replace("${", "\\${"), ensure_ascii=False)
@@ -98,10 +136,12 @@ class Mds(Format):
     name = "mds"
     keeps_apart = True
     readers = "mosaicml-streaming, llm-foundry"
+    token_columns = (INPUT_IDS, LOSS_MASK)
 
     def check(self, layout: Layout, examples: int, tokens: int) -> str | None:
-        too_large = 1024 + (4 + _HEADS[-1].size) * examples + tokens * layout.id_bytes >= 2**32
-        return "an MDS shard's offsets end at 4 GiB" if too_large else None
+        size = 1024 + (4 + _HEADS[-1].size) * examples + tokens * layout.id_bytes
+        size += (8 * examples + 24 * tokens) * layout.masks_text  # at most, where every second id begins a turn
+        return "an MDS shard's offsets end at 4 GiB" if size >= 2**32 else None
 
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
         return [f"mds/{shard.split}/shard.{shard.spelled(shard.split_number)}.mds"]
@@ -110,21 +150,33 @@ class Mds(Format):
         (path,), lengths = self.paths(shard, layout), content.lengths()
         if not lengths.all():
             raise UsageError(f"{path}: an example has no token, which MDS cannot hold. Use --unit tokens.")
-        samples = _samples(content.tokens(self.window(shard, layout)), lengths)
-        return [write_blocks(folder, path, _header(lengths, layout), samples)]
+        window = self.window(shard, layout)
+        if layout.masks_text:  # they are made twice, since their sizes come first
+            sizes = np.fromiter(map(len, turn_samples(content, window)), np.int64)
+            return [write_blocks(folder, path, _header(sizes, layout), turn_samples(content, window))]
+        samples = _samples(content.tokens(window), lengths)
+        return [write_blocks(folder, path, _header(_sizes(lengths, layout), layout), samples)]
+
+    def read_tokens(self, folder: str, shard: Shard, layout: Layout, column: str) -> Iterator[np.ndarray]:
+        """Of a shard with a mask, a sample at a time."""
+        with storage.open_in(folder, path := self.paths(shard, layout)[0]) as stream:
+            stream.seek(int((bounds := _bounds(stream, path, shard.sequences))[0]))
+            try:
+                yield from read_turn_samples(stream, np.diff(bounds), layout.dtype, column)
+            except (ValueError, msgspec.DecodeError) as error:
+                raise DamagedFile(path, f"{_MISMATCH} ({error})") from None
 
     def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
+        if layout.masks_text:
+            yield from skipping(self.read_tokens(folder, shard, layout, INPUT_IDS), skip)
+            return
         (path,), count, width = self.paths(shard, layout), shard.sequences, layout.id_bytes
-        damaged = DamagedFile(path, "its samples do not match the manifest")
+        damaged = DamagedFile(path, _MISMATCH)
         with storage.open_in(folder, path) as stream:
-            if len(table := stream.read(4 * (count + 2))) < 4 * (count + 2):
-                raise damaged
-            bounds = np.frombuffer(table, "<u4")[1:].astype(np.int64)
-            sizes = np.diff(bounds)
+            sizes = np.diff(bounds := _bounds(stream, path, count))
             heads = _HEAD_BYTES[(_HEAD_BYTES[1:] + width * _LEAST_LENGTHS).searchsorted(sizes, "right")]
             lengths, odd = np.divmod(sizes - heads, width)
-            whole = bounds[-1] == stream.seek(0, 2) and lengths.sum() == len(self.window(shard, layout))
-            if not whole or odd.any() or lengths.min() < 1:
+            if lengths.sum() != len(self.window(shard, layout)) or odd.any() or lengths.min() < 1:
                 raise damaged
             first = int(np.cumsum(lengths).searchsorted(skip, "right"))
             skip -= int(lengths[:first].sum())
@@ -141,7 +193,13 @@ class Mds(Format):
                 skip = 0
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
-        expect_start(folder, self.paths(shard, layout)[0], _header(lengths, layout), "header")
+        (path,), sizes = self.paths(shard, layout), _sizes(lengths, layout)
+        if layout.masks_text:
+            if list(map(len, self.read_ids(folder, shard, layout))) != lengths.tolist():
+                raise DamagedFile(path, _MISMATCH)
+            with storage.open_in(folder, path) as stream:
+                sizes = np.diff(_bounds(stream, path, shard.sequences))
+        expect_start(folder, path, _header(sizes, layout), "header")
 
     def sidecar_paths(self, shard: Shard) -> list[str]:
         return [f"mds/{shard.split}/index.json"]
@@ -168,9 +226,15 @@ class Mds(Format):
 
     def trainer_files(self, folder: str, manifest: Manifest, layout: Layout) -> dict[str, str]:
         """llm-foundry masks its tokenizer's pad id wherever that stands."""
+        text = f"tokenizer:\n  name: {_quoted(f'{folder}/{TOKENIZER_FOLDER}')}"
+        if layout.masks_text:
+            length = layout.pack or manifest.settings.get("max_length") or USUAL_LENGTH
+            for split in manifest.splits:
+                place = _quoted(f"{folder}/mds/{split}")
+                text += _FINETUNING_LOADER % (_LOADERS[split], place, length, split == "train")
+            return {"llm-foundry.yaml": text}
         if not layout.pack:
             return {}
-        text = f"tokenizer:\n  name: {_quoted(f'{folder}/{TOKENIZER_FOLDER}')}"
         for split in manifest.splits:
             text += _LOADER % (_LOADERS[split], _quoted(f"{folder}/mds/{split}"), layout.pack, split == "train")
             text += f"\n    eos_token_id: {layout.eos_id}" * layout.eos_parts_documents
@@ -179,6 +243,9 @@ class Mds(Format):
         return {"collator.py": _COLLATOR % layout.pad_id, "llm-foundry.yaml": f"code_paths: [collator.py]\n{text}"}
 
     def cautions(self, layout: Layout, shards: list[Shard]) -> list[str]:
+        if layout.masks_text:
+            apart = "llm-foundry does not keep a packed row's examples apart. Prepare with --max-length for it."
+            return [apart] if layout.pack else []
         if not layout.pack:
             return ["llm-foundry silently cuts each MDS sample to its sequence length. Prepare with --pack for it."]
         return [] if layout.masks_padding or layout.pads_with_marker else [UNMASKED % "llm-foundry"]

@@ -1,6 +1,7 @@
 """Parquet for `datasets`: a row per example, with its token columns, `source` and any kept fields.
 
 A packed row has its token columns and `seq_lengths`, and each kept field as a list with a value per example.
+A loss mask is stored as `labels`: the ids, unshifted, with -100 where there is no loss.
 """
 
 import glob
@@ -10,13 +11,19 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from corpusio.batches.batch import INPUT_IDS, Batch
+from corpusio.batches.batch import INPUT_IDS, LOSS_MASK, NO_LOSS, Batch
 from corpusio.batches.field_types import FieldType, arrow_type, fitted_rows
-from corpusio.formats.base import Format, ShardBatches
+from corpusio.formats.base import Format, ShardBatches, skipping
 from corpusio.manifests.manifest import Layout, Shard
 from corpusio.messages.errors import DamagedFile
 from corpusio.storage import Written
 from corpusio.storage.parquet_files import read_parquet, write_parquet
+
+LABELS = "labels"
+
+
+def _stored(token_column: str) -> str:
+    return LABELS if token_column == LOSS_MASK else token_column
 
 
 def _lists(bounds: np.ndarray, values: np.ndarray | pa.Array) -> pa.Array:
@@ -32,7 +39,18 @@ def _rows(batch: Batch, layout: Layout, fields: dict[str, FieldType]) -> pa.Reco
         bounds, others = batch.bounds[firsts], {name: _lists(firsts, own) for name, own in each.items()}
     else:
         bounds, others = batch.bounds, {"source": pa.array(batch["source"], pa.string())} | each
-    return pa.record_batch({name: _lists(bounds, batch.tokens[name]) for name in layout.token_types} | others)
+    tokens = {name: batch.tokens[name] for name in layout.token_types}
+    if layout.masks_text:
+        tokens[LOSS_MASK] = np.where(tokens[LOSS_MASK], tokens[INPUT_IDS].astype(np.int32), NO_LOSS)
+    return pa.record_batch({_stored(name): _lists(bounds, own) for name, own in tokens.items()} | others)
+
+
+def _read_mask(folder: str, path: str) -> Iterator[np.ndarray]:
+    for batch in read_parquet(folder, path, [INPUT_IDS, LABELS]):
+        ids, labels = (batch[name].flatten().to_numpy() for name in (INPUT_IDS, LABELS))
+        if len(ids) != len(labels) or ((mask := labels != NO_LOSS) & (labels != ids)).any():
+            raise DamagedFile(path, "its labels are not its ids")
+        yield mask.view("u1")
 
 
 class Parquet(Format):
@@ -56,17 +74,17 @@ class Parquet(Format):
         return [write_parquet(folder, path, first.schema, chain([first], batches), compression="zstd")]
 
     def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
-        for ids in self.read_tokens(folder, shard, layout, INPUT_IDS):
-            yield ids[skip:]
-            skip = max(0, skip - len(ids))
+        return skipping(self.read_tokens(folder, shard, layout, INPUT_IDS), skip)
 
     def read_tokens(self, folder: str, shard: Shard, layout: Layout, column: str) -> Iterator[np.ndarray]:
-        batches = read_parquet(folder, self.paths(shard, layout)[0], [column])
-        return (batch[column].flatten().to_numpy() for batch in batches)
+        (path,) = self.paths(shard, layout)
+        if column == LOSS_MASK:
+            return _read_mask(folder, path)
+        return (batch[column].flatten().to_numpy() for batch in read_parquet(folder, path, [column]))
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         (path,) = self.paths(shard, layout)
-        for name in layout.token_types:
+        for name in map(_stored, layout.token_types):
             found = [batch[name].value_lengths().to_numpy() for batch in read_parquet(folder, path, [name])]
             if not found or not np.array_equal(np.concatenate(found), lengths):
                 raise DamagedFile(path, "its rows are not the examples that the index lists")

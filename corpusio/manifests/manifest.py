@@ -206,7 +206,12 @@ class Layout(Struct, frozen=True, kw_only=True):
 
     @property
     def has_mask(self) -> bool:
-        return self.masks_padding or "loss_mask" in self.token_columns
+        return self.masks_padding or self.masks_text
+
+    @property
+    def masks_text(self) -> bool:
+        """Whether a step says which of the documents' own tokens carry loss."""
+        return "loss_mask" in self.token_columns
 
     @property
     def pads_with_marker(self) -> bool:
