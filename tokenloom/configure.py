@@ -12,14 +12,14 @@ from corpusio.settings.source import Source
 from corpusio.settings.storing import added
 from pipelines.execution import Execution
 from tokenloom.chat import with_chats
-from tokenloom.keys import check_entry_keys, check_keywords, check_recipe_keys
-from tokenloom.names import check_name, default_name
-from tokenloom.recipe import Recipe, open_recipe
+from tokenloom.extending import Values, values_of
+from tokenloom.keys import check_keywords
+from tokenloom.names import check_name, source_name
+from tokenloom.recipe import Recipe, open_recipes
 from tokenloom.values import convert
 
 RUNNING = ("workers", "runner", "work_dir", "shared_disk", "trusted_network", "hf_token_secret")
 _PREPARING = options_of(PrepareSettings).keys() - options_of(CountSettings).keys()
-_WHICH_DATA = ("path", "dataset")
 _RECIPE_TOKENIZERS = "recipe tokenizers"  # among a recipe's values, for a job that takes only its chat template
 
 
@@ -60,8 +60,9 @@ class Signature(Generic[S]):
         ways = [given_recipe, called.get("path"), called.get("dataset")]
         if sum(map(bool, ways)) != 1:
             raise UsageError("Give exactly one input: files, folders or URLs; or --dataset NAME; or --recipe FILE.")
-        recipe = open_recipe(given_recipe) if given_recipe else None
-        shared, own = self._values_of(recipe) if recipe else ({}, [{}])
+        recipes = open_recipes(given_recipe) if given_recipe else []
+        recipe = recipes[-1] if recipes else None
+        shared, own = self._values_of(recipes) if recipes else ({}, [{}])
 
         def layered(*layers: dict[str, Any]) -> dict[str, Any]:
             """Each overrides those before it, but a filter is never dropped."""
@@ -79,7 +80,7 @@ class Signature(Generic[S]):
         if not recipe and "name" in values:
             sources[0]["name"] = values["name"]
         for source in sources:
-            source.setdefault("name", default_name(source.get("dataset") or source["path"][0]))
+            source.setdefault("name", source_name(source))
         values.setdefault("name", recipe.name if recipe and len(sources) > 1 else sources[0]["name"])
         values["allow_special"] = all(source.get("allow_special") for source in sources)
         values["sources"] = tuple(MixSource(**each) for each in sources)
@@ -92,32 +93,16 @@ class Signature(Generic[S]):
         settings = with_chats(settings, shared.get(_RECIPE_TOKENIZERS, ()))
         return settings, Execution(beam_options=as_words(beam_options), **only(values, self.execution))
 
-    def _values_of(self, opened: Recipe) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """Its values for this job, and those of each source. Keys that only other jobs heed are passed over."""
-        recipe, name, folder = dict(opened.values), opened.place, opened.folder
-        source_options = options_of(MixSource)
-        check_recipe_keys(recipe, name)
-
-        def converted(values: Mapping[str, Any], options: dict[str, Option], place: str) -> dict[str, Any]:
-            known = {key: value for key, value in values.items() if key in options and value is not None}
-            return {key: convert(options[key], value, f"{place}: {key}", folder) for key, value in known.items()}
-
-        entries = recipe.get("sources", [{key: recipe[key] for key in _WHICH_DATA if key in recipe}])
-        if not (entries and isinstance(entries, list | tuple) and all(isinstance(entry, Mapping) for entry in entries)):
-            raise UsageError(f"{name}: `sources` must be a list, with entries such as `- {{name: web, path: data/}}`.")
-        if self.settings is not PrepareSettings and recipe.keys() & _PREPARING:
-            recipe.pop("output", None)  # that folder is for the shards
-        if self.settings is AuditSettings and not str(recipe.get("output")).endswith(".json"):
-            recipe.pop("output", None)  # a folder, for another job
-        shared, sources = converted(recipe, self.options, name), []
-        for number, entry in enumerate(entries, 1):
-            place = f"{name}, source {entry.get('name') or number}"
-            check_entry_keys(entry, source_options, place)
-            sources.append(converted(entry, source_options, place))
-            if sum(bool((shared | sources[-1]).get(key)) for key in _WHICH_DATA) != 1:
-                raise UsageError(f"{place}: give it either `path` or `dataset`.")
+    def _values_of(self, recipes: list[Recipe]) -> tuple[Values, list[Values]]:
+        """Their values for this job, and those of each source."""
+        options, keys = self.options, {key: value for recipe in recipes for key, value in recipe.values.items()}
+        if self.settings is not PrepareSettings and keys.keys() & _PREPARING:
+            options.pop("output", None)  # that folder is for the shards
+        if self.settings is AuditSettings and not str(keys.get("output")).endswith(".json"):
+            options.pop("output", None)  # a folder, for another job
+        shared, sources = values_of(recipes, options)
         if chats := [each for each in sources if (shared | each).get("chat_field")]:
-            counting = converted(recipe, Signature(CountSettings, ()).options, name)  # any job reads them so
+            counting = values_of(recipes, Signature(CountSettings, ()).options)[0]  # any job reads them so
             shared[_RECIPE_TOKENIZERS] = counting.get("tokenizer", ())
             for each in chats:
                 each.setdefault("allow_special", counting.get("allow_special", False))

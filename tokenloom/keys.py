@@ -15,7 +15,7 @@ _ONLY_IN_SOURCES = {"weight"}
 def _top_level() -> set[str]:
     """Those of any job, so that one recipe serves them all."""
     declared = {key for each in (*JOB_SETTINGS, Execution, MixSource) for key in options_of(each)}
-    return {"sources", *declared} - _ONLY_IN_SOURCES
+    return {"sources", "extends", *declared} - _ONLY_IN_SOURCES
 
 
 def in_units(typed: str, known: Collection[str]) -> str:
@@ -36,7 +36,7 @@ def _check(keys: Iterable[object], known: Collection[str], problem: str, homes: 
 
 
 def check_keywords(keys: Iterable[object], known: Collection[str]) -> None:
-    homes = dict.fromkeys(["sources", *_ONLY_IN_SOURCES], "in a recipe") if "recipe" in known else {}
+    homes = dict.fromkeys(["sources", "extends", *_ONLY_IN_SOURCES], "in a recipe") if "recipe" in known else {}
     _check(keys, known, "Unknown option", homes, "Python's help() on the function lists its keywords.")
 
 

@@ -1,6 +1,8 @@
 """What sources and evaluation sets are called."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,6 +18,11 @@ def default_name(location: str) -> str:
     extension = r"jsonl?|ndjson|parquet|pq|arrow|feather|[ct]sv|te?xt|raw|tokens|md|zip|ya?ml|gz|zstd?|bz2|xz"
     stem = re.sub(rf"(\.({extension}))+$", "", plain.partition("@")[0], flags=re.IGNORECASE)
     return re.sub(r"[^\w.+-]+", "-", stem)[:60].strip(".+-") or "data"
+
+
+def source_name(keys: Mapping[str, Any]) -> str:
+    """That of a source with these keys, unless it gives one."""
+    return default_name(keys.get("dataset") or keys["path"][0])
 
 
 def check_name(name: str) -> None:

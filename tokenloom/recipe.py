@@ -1,4 +1,4 @@
-"""A recipe's plain values, from a dict or from YAML."""
+"""A recipe's plain values, from a dict or from YAML, and those of the recipes that it extends."""
 
 import os
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from corpusio.messages.errors import UsageError
 from tokenloom.names import default_name
 
 _MAX_BYTES = 4_000_000
+_LONGEST_CHAIN = 100
 
 
 class Recipe(NamedTuple):
@@ -18,7 +19,23 @@ class Recipe(NamedTuple):
     folder: str | None  # where its relative paths start. None is the current folder
 
 
-def open_recipe(given: object) -> Recipe:
+def open_recipes(given: object) -> list[Recipe]:
+    """Each extends the one before it, and the last is the one given."""
+    chain = [_open(given)]
+    while (base := (recipe := chain[-1]).values.get("extends")) is not None:
+        if not (base and isinstance(base, str | os.PathLike)):
+            raise UsageError(f"{recipe.place}: `extends` must be the path of one recipe, as in `extends: base.yaml`.")
+        url = storage.absolute(os.fspath(base), recipe.folder)
+        if storage.redact(url) in (places := [each.place for each in chain]) or len(chain) == _LONGEST_CHAIN:
+            circle = " extends ".join([*places[-10:], storage.redact(url)])
+            raise UsageError(f"Recipes extend one another in a circle: {circle}. Remove one `extends`.")
+        if storage.stat(url) is None:
+            raise UsageError(f"{recipe.place} extends {url}, and there is no such recipe. Check the path.")
+        chain.append(_open(url))
+    return chain[::-1]
+
+
+def _open(given: object) -> Recipe:
     if isinstance(given, Mapping):
         return Recipe(given, "The recipe", "mix", None)
     if not isinstance(given, str | os.PathLike):

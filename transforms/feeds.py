@@ -49,12 +49,14 @@ def share_out(total: int, weights: list[float]) -> list[int]:
 
 
 def training_budgets(settings: PrepareSettings) -> list[int | None]:
-    """A source's own budget comes out of the total, and the others share the rest by weight."""
-    budgets = [source.train_units for source in settings.sources]
+    """A source's own budget comes out of the total, and the others share the rest by weight. 0 needs no total."""
+    budgets = [0 if source.weight == 0 else source.train_units for source in settings.sources]
+    if all(source.weight == 0 for source in settings.sources):
+        raise UsageError("Every source has weight 0, so there is nothing to train on. Give one a weight.")
     for source in settings.sources:
         if source.weight is not None and source.train_units is not None:
             raise UsageError(f"Source {source.name} has both a weight and train_units. Keep one of them.")
-        if source.weight is not None and settings.train_units is None:
+        if source.weight and settings.train_units is None:
             raise UsageError(f"Source {source.name} has a weight, but there is no total to share. Set train_units.")
     if settings.train_units is None:
         return budgets
@@ -89,7 +91,7 @@ def make_feeds(settings: PrepareSettings, chain: list[Phase]) -> list[Feed]:
             raise UsageError(
                 f"max_epochs lets {source.name} repeat to meet a budget, but it has none. Set train_units."
             )
-        if source.epochs and budget is not None:
+        if source.epochs and budget is not None and source.weight != 0:
             raise UsageError(
                 f"epochs takes all of {source.name}, so it can have no budget. To repeat it within one, use "
                 "max_epochs. To give the other sources budgets, set train_units in each, with no total."

@@ -22,7 +22,7 @@ Unit = Literal["documents", "bytes", "chars", "words", "tokens"]
 class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
     """A source with its place in a mix."""
 
-    weight: Annotated[float | None, option(Group.MIX, "Its share of train_units. Default: 1.", least=1e-9)] = None
+    weight: Annotated[float | None, option(Group.MIX, "Its share of train_units, or 0 for none. Default: 1.")] = None
     train_units: Annotated[int | None, option(Group.MIX, "Its own training budget.", kind="quantity")] = None
     validation_units: Annotated[
         int | None, option(Group.COMMON, "Units to hold out from each source. Default: 0.", kind="quantity")

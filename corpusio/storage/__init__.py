@@ -71,7 +71,9 @@ def absolute(location: str, base: str | None = None) -> str:
             "Start a URL with https://, gs://, s3:// or hf://, and such a path with ./"
         )
     if base and not is_local(base) and not os.path.isabs(location):
-        return join(base, location.removeprefix("./").rstrip("/"))
+        while (parts := location.partition("/"))[0] in (".", "..") and (parts[0] == "." or base.count("/") > 2):
+            base, location = base if parts[0] == "." else base.rpartition("/")[0], parts[2]
+        return join(base, location).rstrip("/")
     return os.path.abspath(os.path.join(base or "", location))
 
 

@@ -43,7 +43,7 @@ def mix(settings: TrainTokenizerSettings) -> list[float | None]:
     sources = settings.sources
     unbudgeted = settings.train_units is None and all(source.train_units is None for source in sources)
     if unbudgeted and any(source.weight for source in sources):
-        return [source.weight or 1 for source in sources]
+        return [1 if source.weight is None else source.weight for source in sources]
     return list(training_budgets(PrepareSettings(sources=sources, train_units=settings.train_units)))
 
 
@@ -168,7 +168,8 @@ def _budgets(settings: TrainTokenizerSettings, size: int, wanted: list[float], a
     """Bytes from each source. A stated mix is kept exactly, so its scarcest source bounds the whole sample."""
     if not any(wanted):
         raise InputError("Every source's budget is 0, so there is no text to train on. Raise train_units.")
-    if all(amount is None for amount in mix(settings)):
+    available = [has if want else 0 for has, want in zip(available, wanted, strict=True)]
+    if not any(mix(settings)):
         return available if sum(available) <= size else list(map(min, share_out(size, wanted), available))
     most, scarcest = min(
         (int(has * sum(wanted) / want), source.name)

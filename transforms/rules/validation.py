@@ -100,7 +100,9 @@ class Validation(Rule, frozen=True):
         chosen = barred.copy()
         chosen[barred] = contains(load_shared(self.chosen, _RANK), order[barred])
         verdicts.give(VALIDATION, feed.validation is None or chosen)
-        verdicts.give(*((OVER_BUDGET, True) if feed.own_validation else (VALIDATION_COPY, barred)))
+        verdicts.give(VALIDATION_COPY, barred & (not feed.own_validation))
+        # Now, or what will not be trained on could displace its copies in other sources.
+        verdicts.give(OVER_BUDGET, feed.own_validation or feed.source.weight == 0)
         if cut := self.cuts.get(verdicts.feed_number):
             verdicts.cap(verdicts.having(VALIDATION) & (order == cut.rank), cut.units)
 
