@@ -117,5 +117,7 @@ def convert(option: Option, value: Any, place: str, base: str | None = None) -> 
         problem = re.sub(r"`| \| null|, got.*", "", str(error))
         if choices := ", ".join(option.choices):
             problem = f"{problem}, or {choices}" if option.kind == "size" else f"choose from {choices}"
+        if isinstance(value, Mapping):  # as YAML reads {text}
+            problem += ". If it is a template, put it in quotes"
         hints = (did_you_mean(str(item), option.choices) for item in items if item not in option.choices)
         raise UsageError(f"{place} cannot be {value!r}: {problem[0].lower()}{problem[1:]}.{next(hints, '')}") from None
