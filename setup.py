@@ -26,6 +26,7 @@ setup(
         "jinja2>=3.1.6",  # earlier sandboxes can be escaped
         "msgspec>=0.20",
         "numpy>=2",
+        "py3langid>=0.4,<0.5",  # the tags of its model are listed in transforms/steps/language.py
         "pyarrow>=24",
         "pyyaml>=6",
         "requests>=2.32",

@@ -1,0 +1,51 @@
+"""--step language."""
+
+import pytest
+
+from corpusio.messages.errors import UsageError
+from tests.helpers import read_rows, write_jsonl
+from transforms.steps import language
+from transforms.steps.language import Language
+
+TEXTS = {
+    "en": "The river rose overnight, and by morning the lower road was closed to all traffic.",
+    "de": "Der Fluss stieg über Nacht, und am Morgen war die untere Straße für den Verkehr gesperrt.",
+    "no": "Elva steg i løpet av natten, og om morgenen var den nedre veien stengt for all trafikk.",
+    "id": "Air sungai naik semalam, sehingga pagi ini jalan di bawah tidak bisa dilewati karena banjir.",
+    "zh": "河水一夜之间上涨,到了早上,下面的道路已经禁止通行。",
+    "und": "12 + 30 = 42 ...",
+}
+pytestmark = pytest.mark.long  # the detector takes a second to load
+
+
+@pytest.fixture
+def export(cli, tmp_path):
+    def run(*flags, rows=None):
+        data = write_jsonl(tmp_path / "in.jsonl", rows or TEXTS.values())
+        summary = cli("export", data, "--output", tmp_path / "out", "--json", *flags).json
+        return read_rows(tmp_path / "out", "**/*.jsonl.gz"), summary["rows"].get("filtered_by")
+
+    return run
+
+
+def test_each_row_gets_its_language_and_a_score(export):
+    rows, _ = export("--step", "language")
+    assert {row["language"]: row["text"] for row in rows} == TEXTS
+    assert [row["language_score"] > 0.5 for row in rows] == [True] * 5 + [False]
+
+
+def test_keep_leaves_out_other_languages_and_doubtful_texts(export):
+    rows, reasons = export("--step", "language:keep=en,de", rows=[*TEXTS.values(), "Hello world"])
+    assert [row["language"] for row in rows] == ["en", "de"]
+    assert reasons == {"language/other_language": 4, "language/low_score": 1}
+
+
+def test_a_notice_at_the_top_does_not_decide(export):
+    rows, _ = export("--step", "language", rows=[TEXTS["en"] * 12 + TEXTS["de"] * 60])
+    assert rows[0]["language"] == "de"
+
+
+def test_the_listed_tags_are_the_detectors():
+    assert sorted([*language.TAGS.split(), "und"]) == sorted(language._detector().labels)
+    with pytest.raises(UsageError, match="cannot keep 'eng'"):
+        Language(keep=("eng",)).check()
