@@ -16,6 +16,7 @@ setup(
         "boto3>=1.36",  # has conditions on every write, and a setting for checksums
         "click>=8.2",
         "datasets>=5,<6",
+        "fastwarc>=2.1",
         # That it splits and merges as the reference does is tested for this version. Other machines have no wheel.
         "ffbpe==0.1.10; (sys_platform == 'linux' and platform_machine == 'x86_64') or platform_machine == 'arm64'",
         "gigatoken==0.10.0",  # where its ids differ from the reference's is measured for this version
@@ -30,17 +31,20 @@ setup(
         "pyarrow>=24",
         "pyyaml>=6",
         "requests>=2.32",
+        "resiliparse>=2.1,<2.2",  # it decides a page's text, and what makes it slow is measured for this version
         "rich>=14",
         "smart-open>=10,<11",
         "tenacity>=9",
         "tokenizers>=0.23,<0.24",  # 1.0 has no trainers; see also gigatoken
         "tokie==0.1.4",  # as for gigatoken
+        "w3lib>=2.6",  # decodes a page as browsers do
         "warcio>=1.8",
         "xxhash>=3.5",
     ],
     extras_require={
         "perplexity": ["torch", "transformers>=5"],
         "slurm": ["dask>=2026.1", "distributed>=2026.1"],
+        "trafilatura": ["trafilatura>=2"],
         "words-segmentation": ["words-segmentation"],
     },
 )

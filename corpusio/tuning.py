@@ -21,6 +21,7 @@ WORDS_WEIGHT_PER_ENTRY = 500  # which allows a large vocabulary more than that
 # Reading
 MAX_BATCH_ROWS = 20_000  # so that short rows take no more memory than long ones
 MOST_DECODED_BYTES = 64 << 20  # of Parquet at once, at worst
+MOST_PAGE_BYTES = 16 << 20  # of HTML. Common Crawl cuts pages far sooner
 MOST_TAR_MEMBERS = 1_000_000  # the driver and the manifest hold an entry for each
 FREE_UNPACKED_BYTES = 256 << 20  # that a file may unpack to, however small it is
 MOST_GATHERED_REJECTS = 500_000  # rejected rows of a source that the driver holds

@@ -20,7 +20,8 @@ from corpusio.sources.files import Piece, PreparedShard
 from corpusio.sources.outputs import folder_of
 from transforms.steps import text_steps
 from transforms.steps.base import TextStep, key_of
-from transforms.steps.stored import stored, stored_path
+from transforms.steps.html import Pages, with_pages
+from transforms.steps.stored import replayed, stored, stored_path
 from transforms.steps.text import parse_template
 
 
@@ -120,13 +121,15 @@ def read_piece(
     steps: list[TextStep] | None = None,
 ) -> Generator[Batch, None, None]:
     """In order, with `text`, `line`, `position` and `fields`. `others` names fields to read besides the steps' own."""
-    steps, met_good = steps or text_steps(source), False
+    steps, met_good = steps or with_pages(text_steps(source), source, piece), False
     with closing(read_rows(source, piece, _wanted(steps, others), _read_shard)) as rows:
         batches: Iterator[Batch] = rows
         for number, step in enumerate(steps, 1):
             if store and step.costly:
                 key = key_of(store.files + _reader_key(source, steps), steps[:number])
-                batches = _once(step, batches, store.folder, stored_path(key, store.name))
+                place = store.folder, stored_path(key, store.name)
+                whole = isinstance(step, Pages) and all(part.file.has_pages for part in piece.slices)
+                batches = replayed(step.run(batches), *place) if whole else _once(step, batches, *place)
             else:
                 batches = step.run(batches)
         for batch in batches:

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 EXTRAS = {
     "perplexity": ["torch", "transformers>=5"],
     "slurm": ["dask>=2026.1", "distributed>=2026.1"],
+    "trafilatura": ["trafilatura>=2"],
     "words-segmentation": ["words-segmentation"],
 }
 _WITH_TORCH = ("perplexity", "words-segmentation")

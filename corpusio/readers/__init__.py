@@ -21,6 +21,7 @@ KINDS = {
     "tsv": ("delimited", "line"),
     "text": ("text", "line"),
     "warc": ("warc", "record"),
+    "html": ("html", "line"),
     "parquet": ("parquet", "row"),
     "arrow": ("arrow", "row"),
     "datasets": ("streamed", "row"),
@@ -51,6 +52,8 @@ def check_cutting(source: Source, kind: str, place: str) -> None:
         raise UsageError(
             f"{place}: {flag} cuts only plain text, and in {kind} each row is already a document. Drop the option."
         )
+    if kind == "html" and source.documents != "file":
+        raise UsageError(f"{place}: --documents {source.documents} does not apply to web pages. Drop the option.")
 
 
 def read_rows(
@@ -63,7 +66,7 @@ def read_rows(
     """
     with Opener() as opener:
         for number, part in enumerate(piece.slices):
-            check_cutting(source, part.file.kind, part.file.label)
+            check_cutting(source, "html" if part.file.has_pages else part.file.kind, part.file.label)
             shard = part.file.shard
             rows = read_shard(shard) if shard else reader_of(part.file).read(source, part, opener, wanted)
             with closing(rows) as batches:

@@ -1,15 +1,17 @@
-"""WARC files of extracted text, such as Common Crawl's WET. A row is a page, and is placed by its record's number."""
+"""WARC files: of pages as they were served, or of their text, as in WET. A row is placed by its record's number."""
 
 import io
 from collections.abc import Iterator
 from typing import Any
 
 from corpusio.batches.batch import BadRow, Batch
+from corpusio.readers import html
 from corpusio.readers.rows import Met, Wanted, gather, too_large, undecodable
 from corpusio.settings.source import Source
 from corpusio.sources.files import InputFile, Slice
 from corpusio.sources.opening import Opener
 from corpusio.sources.unpacking import Expansion, Rationed, as_stream
+from corpusio.storage.compression import BLOCK
 
 _FIELDS = {
     "url": "WARC-Target-URI",
@@ -17,9 +19,7 @@ _FIELDS = {
     "date": "WARC-Date",
     "language": "WARC-Identified-Content-Language",
 }
-_LONGEST_HEADER = 1 << 18
 _RECORD_COST, _HEADER_COST, _BLANK_COST = 2048, 8, 128  # in bytes of text that take as long to read
-_NO_TEXT = "Read the crawl's WET files, or extract the text first."
 
 
 def most_parts(source: Source, file: InputFile) -> int:
@@ -28,15 +28,15 @@ def most_parts(source: Source, file: InputFile) -> int:
 
 def read(source: Source, part: Slice, opener: Opener, wanted: Wanted) -> Iterator[Batch]:
     with opener.blocks(part.file) as blocks:
-        yield from gather(_rows(source, as_stream(blocks), opener.expansion))
+        yield from gather(_rows(source, part.file, as_stream(blocks), opener.expansion))
 
 
-def _rows(source: Source, stream: io.BufferedReader, expansion: Expansion) -> Iterator[Met]:
+def _rows(source: Source, file: InputFile, stream: io.BufferedReader, expansion: Expansion) -> Iterator[Met]:
     # warcio's own iterator reads a cut file short in silence, and holds a line of any length in memory.
     from warcio.exceptions import ArchiveLoadFailed
     from warcio.recordloader import ArcWarcRecordLoader
 
-    loader, headers = ArcWarcRecordLoader(), Rationed(stream, _LONGEST_HEADER)
+    loader, headers = ArcWarcRecordLoader(), Rationed(stream, html.LONGEST_HEADER)
     number, has_pages, has_others = 1, False, False
     try:
         while line := headers.readline():
@@ -48,7 +48,7 @@ def _rows(source: Source, stream: io.BufferedReader, expansion: Expansion) -> It
             expansion.spend(_RECORD_COST + _HEADER_COST * (stream.tell() - start))
             if not (record.rec_type and record.rec_headers.get_header("Content-Length", "").isdecimal()):
                 raise ValueError("a record lacks its type or length")
-            page = _page(source, record, stream)
+            page = _row(source, file, record, stream, expansion)
             if stream.readline(2) not in (b"\r\n", b"\n"):
                 raise ValueError("a record does not end where its length says")
             has_pages |= page is not None
@@ -57,7 +57,7 @@ def _rows(source: Source, stream: io.BufferedReader, expansion: Expansion) -> It
             number += 1
             headers.renew()
         if has_others and not has_pages:
-            raise BadRow(f"no record of this file holds a page's text. {_NO_TEXT}", fatal=True)
+            raise BadRow("no record of this file holds a page. Read the crawl's WARC or WET files.", fatal=True)
     except (ArchiveLoadFailed, ValueError, OverflowError) as error:
         problem = error if isinstance(error, ValueError) else "no record begins here"
         yield number, BadRow(f"not WARC, or cut short or corrupt ({problem}). Fetch it again.", fatal=True), 0, number
@@ -65,18 +65,48 @@ def _rows(source: Source, stream: io.BufferedReader, expansion: Expansion) -> It
         yield number, bad, 0, number
 
 
-def _page(source: Source, record: Any, stream: io.BufferedReader) -> dict[str, Any] | BadRow | None:
+def _skip(stream: io.BufferedReader, size: int, expansion: Expansion) -> None:
+    """These bytes cost little, so no page that gzip can pack is taken for a bomb."""
+    while size and (block := stream.read(min(size, BLOCK))):
+        size -= len(block)
+        expansion.spend(-len(block) * 7 // 8)
+
+
+def _html(source: Source, record: Any, stream: io.BufferedReader, expansion: Expansion) -> str:
+    header, most = record.rec_headers.get_header, html.largest_page(source)
+    if record.length > most + html.LONGEST_HEADER:
+        _skip(stream, record.length, expansion)
+        raise html.Flaw("too_large")
+    content, url = stream.read(record.length), header("WARC-Target-URI")
+    if record.rec_type == "revisit":
+        raise html.Flaw("revisit")
+    if record.rec_type == "response" and (record.content_type or "application/http").startswith("application/http"):
+        return html.html_of_response(content, header("WARC-Identified-Payload-Type"), url, most)
+    html.check_type(record.content_type or "unknown")
+    return html.decoded(content, record.content_type, url, most)
+
+
+def _row(
+    source: Source, file: InputFile, record: Any, stream: io.BufferedReader, expansion: Expansion
+) -> dict[str, Any] | BadRow | None:
     """Takes the record's content from the stream. None for a record that only describes others."""
-    if record.rec_type in ("warcinfo", "metadata", "request", "revisit"):
+    fields = {field: record.rec_headers.get_header(name) for field, name in _FIELDS.items()}
+    is_log = (fields["url"] or "").startswith("metadata:")  # wget's
+    if is_log or record.rec_type in ("warcinfo", "metadata", "request"):
         stream.seek(stream.tell() + record.length)
         return None
     plain = (record.content_type or "text/plain").lower().startswith("text/plain")
     if not plain or record.rec_type not in ("conversion", "resource"):
-        raise BadRow(f"this record holds a page as it was served, not its text. {_NO_TEXT}", fatal=True)
+        if not file.has_pages:
+            raise BadRow("this record is not extracted text, as a WET file's are. End the name in .warc.", fatal=True)
+        fields["truncated"] = record.rec_headers.get_header("WARC-Truncated")
+        try:
+            return html.page_of(source, _html(source, record, stream, expansion), fields)
+        except html.Flaw as flaw:
+            return html.page_of(source, flaw, fields)
     if record.length > source.max_document_size:
         raise too_large(source, "warc")
     try:
-        text = stream.read(record.length).decode(source.encoding)
+        return {"text": stream.read(record.length).decode(source.encoding)} | fields
     except UnicodeError:
         return undecodable(source)
-    return {"text": text} | {field: record.rec_headers.get_header(name) for field, name in _FIELDS.items()}

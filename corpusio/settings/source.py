@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from corpusio.settings.options import Group, option
 
-Kind = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "warc"]
+Kind = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "warc", "html"]
 Quoting = Literal["standard", "backslash", "none"]
 DocumentMode = Literal["file", "line", "paragraph", "wikitext", "wikitext-rows"]
 

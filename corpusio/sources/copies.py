@@ -38,6 +38,13 @@ def caches_among(paths: Iterable[str]) -> set[str]:
     return {posixpath.join(folder, name) for folder, name in arrows if folder in with_data and _CACHE.fullmatch(name)}
 
 
+def crawls_among(paths: Iterable[str]) -> set[str]:
+    """The WARC files whose text is there too, as WET files. Common Crawl keeps the two in different folders."""
+    names = {path: filenames.without_compression(posixpath.basename(path)) for path in paths if ".warc" in path}
+    known = set(names.values())
+    return {path for path, name in names.items() if f"{name}.wet" in known}
+
+
 def without_copies(listing: Listing) -> Listing:
     """Of files that differ only in how they are packed, the least packed. Refuses namesakes that differ."""
     files = listing.files

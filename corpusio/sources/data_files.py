@@ -95,7 +95,7 @@ class Chooser:
         if signature := signatures.identify(archives.head_of(file, opener)):
             raise signature.refusal(file.label)
         kinds = ", ".join(sorted(set(filenames.KINDS.values())))
-        advice = "Markup such as HTML or XML is not plain text: extract its text first."
+        advice = "Markup such as XML is not plain text: extract its text first."
         if name.endswith((".yaml", ".yml")):
             advice = "If it is a recipe, put --recipe before it."
         raise InputError(
@@ -139,7 +139,7 @@ class Chooser:
         if wanted and not matched:
             place = storage.redact(entry.url)
             raise InputError(f"{place} has no member {wanted!r}. Choose from: {summary(sorted(members))}.")
-        files, caches = [], copies.caches_among(matched)
+        files, caches = [], copies.caches_among(matched) | copies.crawls_among(matched)
         for name in matched:
             if any(glob.hides(part) for part in name.split("/") if part != "."):
                 self.pass_over(label + name)

@@ -14,13 +14,14 @@ KINDS = {
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
     **dict.fromkeys([".arrow", ".feather"], "arrow"),
     **dict.fromkeys([".txt", ".text", ".raw", ".tokens"], "text"),
+    **dict.fromkeys([".warc", ".wet"], "warc"),
+    **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
     ".json": "json",
     ".csv": "csv",
     ".tsv": "tsv",
-    ".wet": "warc",
 }
-# Read only when asked for. In a folder these are more often notes about the data, or the crawl that it came from.
-ON_REQUEST = {".md": "text", ".rst": "text", ".warc": "warc"}
+# Read only when asked for. In a folder these are more often notes about the data.
+ON_REQUEST = {".md": "text", ".rst": "text"}
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2", ".xz": "xz"}
 _SHORT_TARS = {".tgz": "gzip", ".tzst": "zstd", ".tbz": "bzip2", ".tbz2": "bzip2", ".txz": "xz"}
 _PARQUET_CODECS = tuple(f".parquet.{codec}" for codec in ("gzip", "snappy", "brotli", "lz4"))
@@ -97,7 +98,7 @@ def is_never_data(path: str) -> bool:
 def is_doubtful_clutter(name: str) -> bool:
     """Whether a name that is clutter, as `licenses.csv` or `history.jsonl`, might as well be someone's data."""
     kind, paperwork = KINDS.get(extensions(name)[0]), _PAPERWORK.fullmatch(without_compression(name))
-    return kind not in (None, "text", "json") or bool(kind and paperwork and paperwork["subject"])
+    return kind not in (None, "text", "json", "html") or bool(kind and paperwork and paperwork["subject"])
 
 
 def has_wildcard(text: str) -> bool:

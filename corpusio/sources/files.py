@@ -5,6 +5,7 @@ from msgspec import Struct
 from corpusio.manifests.counts import MAX_REJECTED_LISTED
 from corpusio.manifests.manifest import FileVersion
 from corpusio.messages.redaction import redact
+from corpusio.sources.filenames import extensions
 from corpusio.storage import Entry
 
 
@@ -46,6 +47,11 @@ class InputFile(Struct, frozen=True, omit_defaults=True):
     def label(self) -> str:
         """How messages and manifests name it. Holds no credential."""
         return redact(self.entry.url) + ("" if self.member is None else f"::{self.member}")
+
+    @property
+    def has_pages(self) -> bool:
+        """Whether it may hold HTML that needs no asking to be extracted."""
+        return self.kind == "html" or (self.kind == "warc" and extensions(self.label)[0] != ".wet")
 
     @property
     def pinned(self) -> FileVersion:

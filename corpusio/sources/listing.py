@@ -148,7 +148,7 @@ class _Lister:
             if (found := self._described(url, prefix, held, glob, chooser)) is not None:
                 items[prefix] = found
                 taken.update(inside)
-        caches = copies.caches_among(matched)
+        caches = copies.caches_among(matched) | copies.crawls_among(matched)
         chooser.loose = {(posixpath.basename(path), files[path].size) for path in matched}
         for path in matched:
             if path in caches and path not in taken:

@@ -119,7 +119,7 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
         manifest = folder.earlier(settings, inputs)
         if manifest is None or not folder.is_done(manifest, clean_up):
             whole = (each for each in inputs if each.source.limit is None and not each.source.filters)
-            size = rough_size(files_of(whole))
+            size = rough_size(file for file in files_of(whole) if not file.has_pages)
             scratch.check_space(root, size, output, size if settings.compression == "none" else size // 4)
             scratch.mention_earlier_work(root)
             folder.finish(manifest := _run(runner, settings, inputs, root, folder), clean_up)

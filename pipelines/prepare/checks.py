@@ -32,7 +32,7 @@ def check_space(run: Run) -> None:
     plan, text = run.plan, 0.0
     for feed, each in zip(plan.feeds, run.inputs, strict=True):
         unknown = feed.source.limit or feed.source.filters or (plan.settings.after and not feed.train)
-        size: float = 0 if unknown else rough_size(each.listing.files) * 0.8
+        size: float = 0 if unknown else rough_size(file for file in each.listing.files if not file.has_pages) * 0.8
         if plan.settings.only != "validation":
             needs = None if feed.train is None or feed.validation is None else feed.train + feed.validation
             asked = size if needs is None else needs * BYTES_PER_UNIT[plan.layout.unit].least

@@ -97,6 +97,7 @@ def excerpts_in(
     settings: TrainTokenizerSettings, task: Task[Piece], reads: list[SliceRead], store: Store | None = None
 ) -> Iterator[Excerpts]:
     source, passed, cursor = settings.sources[task.group], 0, Cursor()
+    filters = source.filters or any(part.file.has_pages for part in task.item.slices)
     for batch in read(source, task, reads, store=store):
         # Once cut into excerpts, an endless run could no longer be told from ordinary unspaced text.
         documents = list(shortened(batch["text"])) if settings.model == "unigram" else batch["text"]
@@ -104,7 +105,7 @@ def excerpts_in(
         texts = [text for own in by_document for text in own]
         counts = np.fromiter(map(len, by_document), np.int64, len(documents))
         within = np.arange(len(texts)) - np.repeat(counts.cumsum() - counts, counts)
-        if source.filters:  # a document that is left out is never cut, so only its position can be counted
+        if filters:  # a document that is left out is never cut, so only its position can be counted
             passed += cursor.positions * (cursor.slice != batch.cursor.slice)
             positions, cursor = passed + np.repeat(batch["position"], counts) + (within << 40), batch.cursor
         else:

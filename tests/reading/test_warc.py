@@ -21,12 +21,12 @@ def wet(pages=PAGES, kind="conversion", content_type="text/plain", packed=False)
 
 
 def test_a_row_is_a_page_with_its_url(read, put, tmp_path):
-    result = read("x.warc", wet(), keep_rows=True)
+    result = read("a.warc", wet(), keep_rows=True)
     assert {row["url"]: row["text"] for row in map(json.loads, result.rows)} == PAGES
     assert result.lines == [2, 3, 4]
     put("a.warc.wet.gz", wet(packed=True))
     put("b.wet.gz", gzip.compress(wet()))
-    assert read_path(tmp_path, where="'c.example' in url") == ["ไทย"] * 2  # the folder's x.warc is passed over
+    assert read_path(tmp_path, where="'c.example' in url") == ["ไทย"] * 2  # a.warc is passed over for its WET file
 
 
 def test_a_file_cut_inside_a_record_is_refused(read):
@@ -48,10 +48,14 @@ def test_an_undecodable_page_is_a_bad_row(read):
     assert (result.texts, [line for line, _ in result.rejected]) == (["b"], [2])
 
 
-@pytest.mark.parametrize(("kind", "content_type"), [("resource", "text/html"), ("metadata", "application/json")])
-def test_a_crawl_with_no_extracted_text_is_refused(read, kind, content_type):
-    with pytest.raises(InputError, match="WET files"):
-        read("x.warc", wet(kind=kind, content_type=content_type), on_bad_row="skip")
+def test_a_file_that_only_describes_pages_is_refused(read):
+    with pytest.raises(InputError, match="WARC or WET files"):
+        read("x.warc", wet(kind="metadata", content_type="application/json"), on_bad_row="skip")
+
+
+def test_html_in_a_wet_file_is_never_taken_for_text(put):
+    with pytest.raises(InputError, match=r"record 2: .* End the name in \.warc"):
+        read_path(put("x.wet", wet(kind="resource", content_type="text/html")), on_bad_row="skip")
 
 
 @pytest.mark.parametrize(

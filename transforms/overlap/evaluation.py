@@ -22,6 +22,7 @@ from transforms.overlap.rows import Row, sort_fields, sort_text
 from transforms.presence import check_fields
 from transforms.reading import read_piece, rejected, rows_of
 from transforms.steps import text_steps
+from transforms.steps.html import with_pages
 from transforms.steps.text import MakeText
 
 # A set is held in memory, and its n-grams are sent to every worker.
@@ -121,7 +122,7 @@ def _batches(source: Source, files: list[InputFile]) -> Iterator[tuple[InputFile
         if by_field:
             no_text = _NoText(max_document_size=source.max_document_size)
             steps = [no_text if isinstance(step, MakeText) else step for step in steps]
-        for batch in read_piece(reading, piece, None if by_field else (), steps=steps):
+        for batch in read_piece(reading, piece, None if by_field else (), steps=with_pages(steps, reading, piece)):
             yield piece.slices[batch.cursor.slice].file, by_field, batch
             if room is not None and (room := room - rows_of(source, batch).read) <= 0:
                 return

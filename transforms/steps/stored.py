@@ -26,7 +26,19 @@ Run = Callable[[Batch, np.ndarray], Batch]  # given each row's number. Numbers r
 
 _NUMBER = "\0number"
 _HEAD = struct.Struct("<QQ")  # a frame's size and checksum
-_CLASSES = {"Batch", "Cursor", "BadRow", "Raw", "range", "dtype", "ndarray", "_frombuffer", "_reconstruct", "scalar"}
+_CLASSES = {
+    "Batch",
+    "Cursor",
+    "BadRow",
+    "Page",
+    "Raw",
+    "range",
+    "dtype",
+    "ndarray",
+    "_frombuffer",
+    "_reconstruct",
+    "scalar",
+}
 _MODULES = {"corpusio", "msgspec", "builtins", "numpy"}
 
 
@@ -39,7 +51,13 @@ class _DataOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def _read(entry: Entry) -> Generator[Changes, None, None]:
+def _write(sink: Any, frame: Any) -> None:
+    data = pickle.dumps(frame, protocol=5)
+    sink.write(_HEAD.pack(len(data), xxhash.xxh3_64_intdigest(data)))
+    sink.write(data)
+
+
+def _read(entry: Entry) -> Generator[Any, None, None]:
     with suppress(InputError, pickle.UnpicklingError), storage.open(entry) as stream:
         while len(head := stream.read(_HEAD.size)) == _HEAD.size:
             size, checksum = _HEAD.unpack(head)
@@ -87,6 +105,23 @@ def stored_path(key: str, piece: str) -> str:
     return f"output-{key}/{piece}.stored"
 
 
+def replayed(batches: Iterator[Batch], folder: str, path: str) -> Iterator[Batch]:
+    """For a step that leaves far less than it got. Its batches are stored whole, so a later pass reads no input."""
+    given = 0
+    if entry := storage.stat(storage.join(folder, path)):
+        for batch in _read(entry):
+            if batch is None:
+                return
+            yield batch
+            given += 1
+    with storage.create(folder, path) as sink:
+        for number, batch in enumerate(batches):
+            _write(sink, batch)
+            if number >= given:
+                yield batch
+        _write(sink, None)
+
+
 @contextmanager
 def stored(step: Step, folder: str, path: str, write: bool | None = None) -> Iterator[Run]:
     """The step, for one pass over a piece. By default the file is written unless it is there."""
@@ -108,9 +143,7 @@ def stored(step: Step, folder: str, path: str, write: bool | None = None) -> Ite
             changes += _changes(step, rows.take(new))
         changes = [(reason, part) for reason, part in changes if len(part)]
         if sink:
-            data = pickle.dumps(changes, protocol=5)
-            sink.write(_HEAD.pack(len(data), xxhash.xxh3_64_intdigest(data)))
-            sink.write(data)
+            _write(sink, changes)
         parts = [(reason, _changed(rows, part)) for reason, part in changes]
         staying = [part for reason, part in parts if not reason]
         output = Batch.join(staying or [step(rows.take([]))])
