@@ -1,7 +1,7 @@
 """The steps that come with Tokenloom. Each imports its heavy libraries only where it uses them."""
 
-from transforms.steps.language import Language
 from transforms.steps.html import Html
+from transforms.steps.language import Language
 from transforms.steps.named import NamedStep
 from transforms.steps.repeated_lines import RepeatedLines
 
