@@ -108,7 +108,7 @@ def _hash(joined: str, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not planes[-1].any():
             planes.pop()
         bounds = np.cumsum(grown)[bounds]
-    return _hash_spans(planes, starts, ends - starts), np.searchsorted(starts, bounds)
+    return hash_spans(planes, starts, ends - starts), np.searchsorted(starts, bounds)
 
 
 def _edges(folded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -123,7 +123,7 @@ def _edges(folded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return begins.nonzero()[0], last.nonzero()[0] + 1
 
 
-def _hash_spans(planes: list[np.ndarray], starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def hash_spans(planes: list[np.ndarray], starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Each eight characters are mixed with their offset in the word before they are summed, so no order cancels out."""
     hashes = scramble(_eights(planes, starts, sizes))
     long = (sizes > 8).nonzero()[0]

@@ -3,11 +3,21 @@
 from transforms.steps.html import Html
 from transforms.steps.language import Language
 from transforms.steps.named import NamedStep
-from transforms.steps.repeated_lines import RepeatedLines
+from transforms.steps.quality.c4 import C4
+from transforms.steps.quality.fineweb import FineWeb
+from transforms.steps.quality.fineweb_quality import FineWebQuality
+from transforms.steps.quality.gopher_quality import GopherQuality
+from transforms.steps.quality.gopher_repetition import GopherRepetition
+from transforms.steps.quality.repeated_lines import RepeatedLines
 
 _STEPS: list[type[NamedStep]] = [
     Language,
     Html,
+    GopherRepetition,
+    GopherQuality,
+    C4,
+    FineWebQuality,
+    FineWeb,
     RepeatedLines,
 ]
 STOCK_STEPS = {kind.name: kind for kind in _STEPS}
