@@ -8,7 +8,6 @@ from corpusio import storage
 from corpusio.manifests.manifest import Shard
 from corpusio.messages.errors import TokenloomError, UsageError
 from corpusio.messages.phrases import did_you_mean
-from corpusio.settings.jobs import FORMAT_NAMES
 from tokenloom.values import Location
 
 if TYPE_CHECKING:
@@ -74,15 +73,12 @@ _LOADERS = {"jsonl": (_text_features, _text_rows), "parquet": (_parquet_features
 
 def _open(url: str, format: str | None) -> tuple["PreparedFolder", str]:
     """With the format to read."""
-    from corpusio.folders.opening import find_manifest, read_manifest
+    from corpusio.folders.opening import read_manifest
     from corpusio.folders.prepared import PreparedFolder
 
     if format is not None and format not in _LOADERS:
         hint = did_you_mean(str(format), _LOADERS)
         raise UsageError(f"format cannot be {format!r}: choose from {', '.join(_LOADERS)}.{hint}")
-    parent, _, last = url.rstrip("/").rpartition("/")
-    if parent and last in FORMAT_NAMES and not find_manifest(url) and find_manifest(parent):
-        raise UsageError(f"{url} is one format of a prepared folder. Give the folder itself, {parent}.")
     manifest, wanted = read_manifest(url), [format] if format else list(_LOADERS)
     folder = PreparedFolder(url, manifest) if manifest.kind == "prepare" else None
     if not folder or not (held := [name for name in wanted if name in folder.layout.formats]):

@@ -59,18 +59,19 @@ class Phase(NamedTuple):
     seen: int | None  # how many of its training tokens were trained on, if not all
 
     def shards(self) -> list[IndexedShard]:
-        stops = self._stops()
+        stops = self.stops()
         return [IndexedShard(self.folder, s, stops.get((s.split, s.name))) for s in self.folder.manifest.shards]
 
-    def _stops(self) -> dict[tuple[str, str], int]:
-        """Streams follow one another in the order of their files' names, as offsets do in `inspect`."""
+    def stops(self) -> dict[tuple[str, str], int]:
+        """The position at which training stopped, by split and stream. A stream that it went past counts whole."""
         if (left := self.seen) is None:
             return {}
         format, layout, stops = self.folder.default_format, self.folder.layout, {}
-        streams = self.folder.streams("train").values()
-        for shards in sorted(streams, key=lambda own: [path for s in own for path in format.paths(s, layout)][:1]):
-            stops["train", shards[0].name] = min(left, sum(len(format.served(shard, layout)) for shard in shards))
-            left -= stops["train", shards[0].name]
+        streams = self.folder.streams_in_order("train")
+        for number, (name, shards) in enumerate(streams.items(), 1):
+            offsets, whole = self.folder.offsets_in(shards), format.extent(shards[-1], layout).stop
+            stops["train", name] = min(left, whole) if left <= offsets or number == len(streams) else whole
+            left = max(0, left - offsets)
         return stops
 
     def link(self, output: str) -> Link:

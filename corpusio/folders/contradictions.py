@@ -13,7 +13,7 @@ from corpusio.settings.jobs import ExportSettings, PrepareSettings
 from corpusio.settings.storing import restored
 
 
-def contradictions(url: str, manifest: Manifest) -> list[str]:
+def contradictions(url: str, manifest: Manifest, each_shard: bool = True) -> list[str]:
     """Settings that cannot be read at all are an error."""
     if manifest.kind == "export":
         restored(manifest.settings, ExportSettings, url)
@@ -25,7 +25,7 @@ def contradictions(url: str, manifest: Manifest) -> list[str]:
         return ["its splits are not those of its shards"]
     return list(_in_layout(manifest, layout, settings)) or [
         *_in_streams(manifest),
-        *(problem for shard in manifest.shards for problem in _in_shard(manifest, layout, shard)),
+        *(each for shard in manifest.shards * each_shard for each in shard_contradictions(manifest, layout, shard)),
         *_in_splits(manifest, layout),
     ]
 
@@ -88,7 +88,7 @@ def _is_type(fields: dict[str, Any]) -> bool:
     return True
 
 
-def _in_shard(manifest: Manifest, layout: Layout, shard: Shard) -> Iterator[str]:
+def shard_contradictions(manifest: Manifest, layout: Layout, shard: Shard) -> Iterator[str]:
     name, total = f"{shard.name} {shard.split} shard {shard.number}", sum(shard.counts.values(), Counts())
     if shard.digits > 20 or [file.path for file in shard.files] != shard_paths(shard, layout):
         yield f"it does not list the files of {name}"

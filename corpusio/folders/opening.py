@@ -11,7 +11,8 @@ from corpusio.folders.contradictions import contradictions
 from corpusio.formats.base import TextRow
 from corpusio.manifests import seal
 from corpusio.manifests.manifest import MANIFEST, Manifest, check_paths, from_json
-from corpusio.messages.errors import InputError
+from corpusio.messages.errors import InputError, UsageError
+from corpusio.settings.jobs import FORMAT_NAMES
 
 EDITED = "it has been changed since it was written"
 _REMEDY = "Restore it, or run its job again with --overwrite."
@@ -43,8 +44,12 @@ def with_ids(index: Iterator[Any], rows: Iterator[TextRow]) -> Iterator[Any]:
             yield batch.append_column("id", [msgspec.json.encode(next(rows).id) for _ in range(len(batch))])
 
 
-def examine_manifest(folder: str) -> Examined | None:
-    """The folder's manifest, and what is wrong with it. None if it has none, or if that is another program's."""
+def examine_manifest(folder: str, each_shard: bool = True) -> Examined | None:
+    """The folder's manifest, and what is wrong with it. None if it has none, or if that is another program's.
+
+    Without `each_shard`, a prepared shard's own entry is left to `PreparedFolder.check_shard`, which is quicker for a
+    reader of a few among many.
+    """
     url = storage.join(folder, MANIFEST)
     if (entry := storage.stat(url)) is None:
         return None
@@ -52,18 +57,22 @@ def examine_manifest(folder: str) -> Examined | None:
     if sum(mark in data for mark in _MARKS) < 2:
         return None
     manifest = from_json(url, data, Manifest, _REMEDY)
-    check_paths(url, [file.path for file in manifest.all_files()])
+    check_paths(url, [file.path for file in (manifest.all_files() if each_shard else manifest.files)])
     _estimate_epochs(manifest)
-    return Examined(manifest, seal.is_edited(data), contradictions(url, manifest))
+    return Examined(manifest, seal.is_edited(data), contradictions(url, manifest, each_shard))
 
 
-def find_manifest(folder: str, *, unedited: bool = False) -> Manifest | None:
+def refuse_damaged(folder: str, problems: list[str]) -> None:
+    if problems:
+        raise InputError(f"{storage.join(folder, MANIFEST)} is damaged ({problems[0]}). {_REMEDY}")
+
+
+def find_manifest(folder: str, *, unedited: bool = False, each_shard: bool = True) -> Manifest | None:
     """One that agrees with itself. An edit is a warning, unless the caller would carry it into a new manifest."""
-    if (found := examine_manifest(folder)) is None:
+    if (found := examine_manifest(folder, each_shard)) is None:
         return None
     url = storage.join(folder, MANIFEST)
-    if problems := found.contradictions + [EDITED] * bool(unedited and found.edited):
-        raise InputError(f"{url} is damaged ({problems[0]}). {_REMEDY}")
+    refuse_damaged(folder, found.contradictions + [EDITED] * bool(unedited and found.edited))
     if found.edited:
         logging.getLogger("tokenloom").warning("%s: %s, so it may be wrong. See `tokenloom verify`.", url, EDITED)
     return found.manifest
@@ -76,7 +85,10 @@ def no_manifest(folder: str) -> InputError:
     )
 
 
-def read_manifest(folder: str) -> Manifest:
-    if (manifest := find_manifest(folder)) is None:
+def read_manifest(folder: str, *, each_shard: bool = True) -> Manifest:
+    if (manifest := find_manifest(folder, each_shard=each_shard)) is None:
+        parent, _, last = folder.rstrip("/").rpartition("/")
+        if parent and last in FORMAT_NAMES and find_manifest(parent):
+            raise UsageError(f"{folder} is one format of a prepared folder. Give the folder itself, {parent}.")
         raise no_manifest(folder)
     return manifest

@@ -10,10 +10,11 @@ import pyarrow as pa
 from corpusio import storage
 from corpusio.batches.columns import HASH
 from corpusio.folders import index
-from corpusio.folders.opening import find_manifest, with_ids
+from corpusio.folders.contradictions import shard_contradictions
+from corpusio.folders.opening import find_manifest, refuse_damaged, with_ids
 from corpusio.formats import FORMATS
 from corpusio.formats.base import Format, TextRow
-from corpusio.manifests.manifest import MANIFEST, TOKENIZER_FOLDER, FileVersion, Manifest, Shard
+from corpusio.manifests.manifest import MANIFEST, TOKENIZER_FOLDER, FileVersion, Manifest, Shard, check_paths
 from corpusio.messages.errors import DamagedFile
 from corpusio.settings.jobs import TEXT_FORMAT, PrepareSettings
 from corpusio.settings.storing import restored
@@ -57,6 +58,24 @@ class PreparedFolder:
     def streams(self, split: str) -> dict[str, list[Shard]]:
         """A split's shards, by the name of the stream that they make up."""
         return {name: shards for (own, name), shards in self._streams.items() if own == split}
+
+    def streams_in_order(self, split: str) -> dict[str, list[Shard]]:
+        """As their files' names follow one another in the default format, which is how offsets count."""
+
+        def first_path(stream: tuple[str, list[Shard]]) -> str:
+            return next((path for shard in stream[1] for path in self.default_format.paths(shard, self.layout)), "")
+
+        return dict(sorted(self.streams(split).items(), key=first_path))
+
+    def offsets_in(self, stream: list[Shard]) -> int:
+        """Its positions in the default format, less any at its end that the format's reader skips."""
+        format, last = self.default_format, (stream[-1], self.layout)
+        return format.extent(*last).stop - len(format.window(*last)) + len(format.served(*last))
+
+    def check_shard(self, shard: Shard) -> None:
+        """For a reader that opened the manifest without `each_shard`."""
+        check_paths(storage.join(self.url, MANIFEST), [file.path for file in shard.files])
+        refuse_damaged(self.url, list(shard_contradictions(self.manifest, self.layout, shard)))
 
     def onward(self, shard: Shard) -> list[Shard]:
         """The shard, and those after it in its stream."""

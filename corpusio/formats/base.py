@@ -62,6 +62,7 @@ class Format:
     holds_fields = False
     keeps_apart = False  # whether a trainer gets each example by itself, unless they are packed
     pads = True  # whether it fills a packed row up
+    is_bare = True  # whether a shard's ids lie end to end in its first file, as NumPy holds them
 
     def holds(self, token_column: str) -> bool:
         return token_column in self.token_columns
@@ -95,12 +96,26 @@ class Format:
     def write(self, folder: str, shard: Shard, layout: Layout, content: ShardBatches) -> list[Written]:
         raise NotImplementedError
 
-    def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
-        """The window's ids after the first `skip`, in blocks. Raises DamagedFile if its header or size is wrong.
+    def bare(self, shard: Shard, layout: Layout, column: str = INPUT_IDS) -> tuple[str, int]:
+        """If it `is_bare`: the file that ends with a token column's window, and the bytes before that."""
+        return self.paths(shard, layout)[0], 0
 
-        By default, its first file holds bare ids.
-        """
-        return read_raw(folder, self.paths(shard, layout)[0], 0, len(self.window(shard, layout)), layout.dtype, skip)
+    def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
+        """The window's ids after the first `skip`, in blocks. Raises DamagedFile if its header or size is wrong."""
+        return read_raw(folder, *self.bare(shard, layout), len(self.window(shard, layout)), layout.dtype, skip)
+
+    def lists_examples(self, layout: Layout) -> bool:
+        """Whether `read_examples` can tell."""
+        return not layout.pack
+
+    def read_lengths(self, folder: str, shard: Shard, layout: Layout) -> np.ndarray:
+        """Each sequence's tokens."""
+        raise NotImplementedError
+
+    def read_examples(self, folder: str, shard: Shard, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+        """Each example's first position, counting padding, and its tokens."""
+        lengths = self.read_lengths(folder, shard, layout).astype(np.int64)
+        return shard.start + np.cumsum(lengths) - lengths, lengths
 
     def read_tokens(self, folder: str, shard: Shard, layout: Layout, column: str) -> Iterator[np.ndarray]:
         """The window of any other token column that it holds."""
@@ -163,6 +178,13 @@ def expect_start(folder: str, path: str, blocks: Iterable[bytes | np.ndarray], w
         same = all(stream.read(len(data)) == data for data in (bytes(memoryview(block)) for block in blocks))  # type: ignore[arg-type]
         if not same or (whole and stream.read(1)):
             raise DamagedFile(path, f"its {what} does not match the manifest")
+
+
+def read_numbers(folder: str, path: str, dtype: str, count: int, header: int = 0) -> np.ndarray:
+    """Of a file that is checked."""
+    with storage.open_in(folder, path) as stream:
+        stream.seek(header)
+        return np.frombuffer(stream.read(count * np.dtype(dtype).itemsize), dtype).astype(np.int64)
 
 
 def read_raw(folder: str, path: str, header: int, tokens: int, dtype: str, skip: int = 0) -> Iterator[np.ndarray]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from corpusio.formats.base import USUAL_LENGTH, ShardBatches, expect_start, running_totals, write_blocks
+from corpusio.formats.base import USUAL_LENGTH, ShardBatches, expect_start, read_numbers, running_totals, write_blocks
 from corpusio.formats.masked import MaskedFormat
 from corpusio.manifests.manifest import Layout, Shard
 from corpusio.storage import Written
@@ -37,6 +37,9 @@ class Datatrove(MaskedFormat):
             write_blocks(folder, metadata, [_metadata(shard, layout)]),
             *self.write_mask(folder, shard, layout, content),
         ]
+
+    def read_lengths(self, folder: str, shard: Shard, layout: Layout) -> np.ndarray:
+        return np.diff(read_numbers(folder, self.paths(shard, layout)[1], "<u8", shard.sequences), prepend=0)
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         _, index, metadata, *_ = self.paths(shard, layout)

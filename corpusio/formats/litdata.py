@@ -11,12 +11,13 @@ from collections.abc import Iterator
 import numpy as np
 import xxhash
 
+from corpusio.batches.batch import INPUT_IDS
 from corpusio.formats.base import (
     USUAL_LENGTH,
     Format,
     ShardBatches,
     expect_start,
-    read_raw,
+    read_numbers,
     running_totals,
     write_blocks,
 )
@@ -86,10 +87,18 @@ class LitData(Format):
         header, ids = self._header(shard, layout, content.lengths()), content.tokens(self.window(shard, layout))
         return [write_blocks(folder, path, header, ids) for path in self.paths(shard, layout)]
 
+    def bare(self, shard: Shard, layout: Layout, column: str = INPUT_IDS) -> tuple[str, int]:
+        return self.paths(shard, layout)[0], _header_bytes(shard.sequences)
+
     def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
-        tokens = len(self.window(shard, layout))
-        for path in self.paths(shard, layout):
-            yield from read_raw(folder, path, _header_bytes(shard.sequences), tokens, layout.dtype, skip)
+        return super().read_ids(folder, shard, layout, skip) if self.paths(shard, layout) else iter(())
+
+    def lists_examples(self, layout: Layout) -> bool:
+        return not layout.pack and not layout.block_size
+
+    def read_lengths(self, folder: str, shard: Shard, layout: Layout) -> np.ndarray:
+        offsets = read_numbers(folder, self.paths(shard, layout)[0], "<u4", shard.sequences + 1, 4)
+        return np.diff(offsets) // layout.id_bytes
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         for path in self.paths(shard, layout):

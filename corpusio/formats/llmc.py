@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from corpusio.formats.base import Format, ShardBatches, expect_start, read_raw, write_blocks
+from corpusio.batches.batch import INPUT_IDS
+from corpusio.formats.base import Format, ShardBatches, expect_start, write_blocks
 from corpusio.manifests.manifest import Layout, Shard
 from corpusio.storage import Written
 
@@ -39,10 +40,16 @@ class Llmc(Format):
         (path,) = self.paths(shard, layout)
         return [write_blocks(folder, path, [_header(shard, layout)], content.tokens(self.window(shard, layout)))]
 
+    def bare(self, shard: Shard, layout: Layout, column: str = INPUT_IDS) -> tuple[str, int]:
+        return self.paths(shard, layout)[0], HEADER_BYTES
+
+    def lists_examples(self, layout: Layout) -> bool:
+        return False
+
     def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
         (path,) = self.paths(shard, layout)
         expect_start(folder, path, [_header(shard, layout)], "header")
-        return read_raw(folder, path, HEADER_BYTES, len(layout.extent(shard)), layout.dtype, skip)
+        return super().read_ids(folder, shard, layout, skip)
 
     def snippet(self, folder: str, split: str, layout: Layout) -> str:
         return (

@@ -94,6 +94,12 @@ def _sizes(lengths: np.ndarray, layout: Layout) -> np.ndarray:
     return _HEAD_BYTES[_LEAST_LENGTHS.searchsorted(lengths, "right")] + lengths * np.int64(layout.id_bytes)
 
 
+def _lengths(sizes: np.ndarray, layout: Layout) -> np.ndarray:
+    """The other way round."""
+    heads = _HEAD_BYTES[(_HEAD_BYTES[1:] + layout.id_bytes * _LEAST_LENGTHS).searchsorted(sizes, "right")]
+    return (sizes - heads) // layout.id_bytes
+
+
 def _header(sizes: np.ndarray, layout: Layout) -> Iterator[bytes | np.ndarray]:
     config = json.dumps(_config(layout), sort_keys=True).encode()
     first = 4 * (len(sizes) + 2) + len(config)
@@ -135,6 +141,7 @@ def _quoted(path: str) -> str:
 class Mds(Format):
     name = "mds"
     keeps_apart = True
+    is_bare = False
     readers = "mosaicml-streaming, llm-foundry"
     token_columns = (INPUT_IDS, LOSS_MASK)
 
@@ -174,8 +181,7 @@ class Mds(Format):
         damaged = DamagedFile(path, _MISMATCH)
         with storage.open_in(folder, path) as stream:
             sizes = np.diff(bounds := _bounds(stream, path, count))
-            heads = _HEAD_BYTES[(_HEAD_BYTES[1:] + width * _LEAST_LENGTHS).searchsorted(sizes, "right")]
-            lengths, odd = np.divmod(sizes - heads, width)
+            odd = _sizes(lengths := _lengths(sizes, layout), layout) != sizes
             if lengths.sum() != len(self.window(shard, layout)) or odd.any() or lengths.min() < 1:
                 raise damaged
             first = int(np.cumsum(lengths).searchsorted(skip, "right"))
@@ -191,6 +197,12 @@ class Mds(Format):
                     parts.append(data[at - length * width : at])
                 yield np.frombuffer(b"".join(parts), layout.dtype)[skip:]
                 skip = 0
+
+    def read_lengths(self, folder: str, shard: Shard, layout: Layout) -> np.ndarray:
+        if layout.masks_text:
+            return np.fromiter(map(len, self.read_ids(folder, shard, layout)), np.int64)
+        with storage.open_in(folder, path := self.paths(shard, layout)[0]) as stream:
+            return _lengths(np.diff(_bounds(stream, path, shard.sequences)), layout)
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         (path,), sizes = self.paths(shard, layout), _sizes(lengths, layout)

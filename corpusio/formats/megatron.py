@@ -14,12 +14,14 @@ from corpusio.formats.base import (
     Format,
     ShardBatches,
     expect_start,
+    read_numbers,
     running_totals,
     write_blocks,
 )
 from corpusio.manifests.manifest import TOKENIZER_FOLDER, Layout, Manifest, Shard
 from corpusio.storage import Written
 
+_HEADER_BYTES = 34
 _PREFIXES_SHOWN = 20
 _WEIGHTED = "-weighted-prefixes.txt"  # Megatron ends a blend without weights after one epoch
 _FLAGS = {"train": "--train-data-path", "validation": "--valid-data-path"}  # --data-path would split training
@@ -80,6 +82,9 @@ class Megatron(Format):
             write_blocks(folder, data, content.tokens(self.window(shard, layout))),
             write_blocks(folder, index, _index(content.lengths(), layout)),
         ]
+
+    def read_lengths(self, folder: str, shard: Shard, layout: Layout) -> np.ndarray:
+        return read_numbers(folder, self.paths(shard, layout)[1], "<i4", shard.sequences, _HEADER_BYTES)
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         expect_start(folder, self.paths(shard, layout)[1], _index(lengths, layout), "index", whole=True)

@@ -39,6 +39,10 @@ class Olmo(MaskedFormat):
         ids = write_blocks(folder, data, content.tokens(self.window(shard, layout)))
         return [ids, sink.written, *self.write_mask(folder, shard, layout, content)]
 
+    def read_lengths(self, folder: str, shard: Shard, layout: Layout) -> np.ndarray:
+        with storage.open_in(folder, self.paths(shard, layout)[1]) as stream, gzip.open(stream, "rt") as lines:
+            return np.diff(np.loadtxt(lines, np.int64, delimiter=",", usecols=1, ndmin=1), prepend=0)
+
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         path = self.paths(shard, layout)[1]
         with storage.open_in(folder, path) as stream, gzip.open(stream) as lines:

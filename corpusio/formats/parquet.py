@@ -58,7 +58,7 @@ class Parquet(Format):
     keeps_apart = True
     readers = "datasets, Arrow"
     holds_fields = True
-    pads = False
+    pads = is_bare = False
 
     def holds(self, token_column: str) -> bool:
         return True
@@ -81,6 +81,23 @@ class Parquet(Format):
         if column == LOSS_MASK:
             return _read_mask(folder, path)
         return (batch[column].flatten().to_numpy() for batch in read_parquet(folder, path, [column]))
+
+    def lists_examples(self, layout: Layout) -> bool:
+        return True
+
+    def read_lengths(self, folder: str, shard: Shard, layout: Layout) -> np.ndarray:
+        batches = read_parquet(folder, self.paths(shard, layout)[0], [INPUT_IDS])
+        return np.concatenate([batch[INPUT_IDS].value_lengths().to_numpy() for batch in batches])
+
+    def read_examples(self, folder: str, shard: Shard, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+        if not layout.pack:
+            return super().read_examples(folder, shard, layout)
+        batches = read_parquet(folder, self.paths(shard, layout)[0], ["seq_lengths"])
+        rows = pa.concat_arrays([batch["seq_lengths"] for batch in batches])
+        lengths, firsts = rows.flatten().to_numpy().astype(np.int64), rows.offsets.to_numpy()
+        before = np.cumsum(lengths) - lengths
+        shifts = layout.pack * (shard.packed_before + np.arange(len(rows))) - before[firsts[:-1]]
+        return before + np.repeat(shifts, np.diff(firsts)), lengths
 
     def check_lengths(self, folder: str, shard: Shard, layout: Layout, lengths: np.ndarray) -> None:
         (path,) = self.paths(shard, layout)

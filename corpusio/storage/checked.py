@@ -76,6 +76,14 @@ def _download(entry: Entry, store: Adapter) -> BinaryIO:
     return copy
 
 
+def forget(urls: set[str]) -> None:
+    """For a reader that has done with some files. Their copies go, and they are checked again if they are opened."""
+    _sound.difference_update([key for key in list(_sound) if key[0].url in urls])
+    for key in list(_copies):
+        if key[0].url in urls and (copy := _copies.pop(key, None)):
+            copy.close()
+
+
 def _keep(key: tuple[Entry, int], copy: BinaryIO) -> None:
     if _copies.setdefault(key, copy) is not copy:
         copy.close()
