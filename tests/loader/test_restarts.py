@@ -41,7 +41,7 @@ def documents_in(batches):
 )
 def test_a_planted_document_is_found_from_its_step_and_no_other_is_repeated_or_skipped(tmp_path, bpe, cli, layout):
     texts = {name: sentences(60, name, seed, longest=12) for seed, name in enumerate("ba")}
-    texts["b"].insert(20, BAD)
+    texts["b"].insert(45, BAD)
     mix = recipe(tmp_path, texts, unit="tokens", tokenizer=str(bpe), units_per_shard=300, seed=3, **layout)
     ids = {text: (*reference(bpe)(text), EOS) for own in texts.values() for text in own}
     run, rest, last = (tmp_path / name for name in ("run", "rest", "last"))
@@ -57,7 +57,7 @@ def test_a_planted_document_is_found_from_its_step_and_no_other_is_repeated_or_s
     assert bad == hashed(BAD) and spike >= 2
     (tmp_path / "bad.txt").write_text("\n".join([bad]))
 
-    checkpoint = spike - 1
+    checkpoint = min(spike - 1, 5)
     flags = ["--after", run, "--seen", loader.seen(checkpoint), "--in-order", "--exclude", tmp_path / "bad.txt"]
     assert cli("prepare", "--recipe", mix, *flags, "--seed", 4, "--output", rest).code == 0
     before = documents_in(loader[step] for step in range(checkpoint))
