@@ -21,6 +21,7 @@ setup(
         "ffbpe==0.1.10; (sys_platform == 'linux' and platform_machine == 'x86_64') or platform_machine == 'arm64'",
         "gigatoken==0.10.0",  # where its ids differ from the reference's is measured for this version
         "google-cloud-storage>=3",
+        "google-re2>=1.1",
         "huggingface-hub>=1.31",
         "icu4py>=1.2,<2",
         "isal>=1.8",

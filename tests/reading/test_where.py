@@ -48,6 +48,20 @@ def read(path, where, **settings):
         ("words(text) == 2 and len(text) == 3", "b"),
         ("\n  คำ > 1\n and คำ < 4\n", "bc"),
         ("True or lang > 3", "abcd"),
+        ("score * 2 - meta.n == 9", "b"),
+        ("-score < -(1 + 1)", "b"),
+        ("score + 1 is None", "cd"),
+        ("words(text) / len(text) < 0.7", "b"),
+        ("1 / (คำ - 2) != 0", "acd"),
+        ("คำ / 0 is None", "abcd"),
+        ("คำ / 10 + 0.2 == 0.3", "a"),
+        ("คำ / 3 * 3 == คำ", "abcd"),
+        ("คำ / 2 in (0.5, 2)", "ad"),
+        ("lower('DÉ') == 'dé' and lower(lang) != 'en'", "bd"),
+        ("matches(lang, '^e')", "ad"),
+        ("not matches(lang, '(?i)N$')", "bcd"),
+        ("matches(lang, 'n') == False", "bd"),
+        (r"matches(text, '\bb\s') and matches(text, '\\bb\\s') and matches(text, r'\bb\s')", "b"),
     ],
 )
 def test_conditions(tmp_path, kind, where, kept):
@@ -70,7 +84,14 @@ def test_conditions(tmp_path, kind, where, kept):
         ("len(a, b) > 1", "takes one value"),
         ("text.__class__ == 1", "is not a field"),
         ("tags[0] == 1", "is not allowed"),
-        ("a + 1 > 2", "is not allowed"),
+        ("a ** 2 > 2", "is not allowed"),
+        ("a + 'b' == c", "character 5: .* is not a number"),
+        ("a + 1", "is not a condition"),
+        ("lower(a)", "is not a condition"),
+        ("matches(text, lang)", "with the pattern in quotes"),
+        ("matches(text, '(a')", r"character 15: the pattern is not valid \(missing \)"),
+        ("matches(text, 'a(?!b)')", "no look-around"),
+        (r"matches(text, '(a)\1')", "no backreferences"),
         ("lang == 'en' or 'de'", "character 17: .* is not a condition"),
         ("score != None", "is None"),
         ("ok is True", "only None"),
@@ -99,6 +120,10 @@ def test_refusals(where, problem):
         ("tags == 'x'", "with `in` or len"),
         ("lang", "is text, not true or false"),
         ("len(score) > 1", "measures a number"),
+        ("lang * 2 > 1", "does arithmetic on text"),
+        ("ok + 1 > 1", "does arithmetic on true or false"),
+        ("lower(score) == 'a'", "gives a number to lower"),
+        ("matches(tags, 'x')", "gives a list to matches"),
     ],
 )
 def test_bad_rows(tmp_path, where, problem):
@@ -121,6 +146,9 @@ def test_bad_rows(tmp_path, where, problem):
         ("keep", "ad"),
         ("keep == False", "b"),
         ("len(score) == 2", "b"),
+        ("score + most == 13", "a"),
+        ("most / score > 0", "ab"),
+        ("matches(score, '^1')", "b"),
     ],
 )
 def test_a_csv_cell_takes_the_kind_of_what_it_meets(tmp_path, where, kept):
@@ -135,6 +163,22 @@ def test_a_csv_cell_that_is_no_plain_number_is_a_bad_row(tmp_path, cell):
     (path := tmp_path / "rows.csv").write_text(f"text,score\na,{cell}\n")
     with pytest.raises(InputError, match=r"line 2: .*must be a number"):
         read(path, "score >= 3")
+
+
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [
+        ("a + 1 == 12345678901234567891", 12345678901234567890),
+        ("a / -2 < -1e300", math.inf),
+        ("a - a is None", math.inf),
+        ("1e900 / a == 0", math.inf),
+        ("a * 1e999999999 > 1 > a * 1e-999999999", 2),
+        ("not matches(a, '^(a+)+$')", "a" * 100_000 + "!"),  # an engine that backtracks would never end
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_extreme_values(where, value):
+    assert parse_where(where).holds({"a": value}.get)
 
 
 def test_text_is_the_final_text_and_limit_counts_rows_before_the_filter(tmp_path):
@@ -165,7 +209,7 @@ def test_words_is_the_unit(text):
     assert count_words(text) == count_text([text], Segmenter()).words[0]
 
 
-_TERMS = st.sampled_from(["a", "b", "0", "1.5", "-1"])
+_TERMS = st.sampled_from(["a", "b", "0", "1.5", "-1", "a + b", "-a * b", "a - b / 4"])
 _CONDITIONS = st.recursive(
     st.builds("{} {} {} <= {}".format, _TERMS, st.sampled_from(["==", "!=", "<", ">", ">="]), _TERMS, _TERMS)
     | st.builds("{} {} (0, 1.5)".format, _TERMS, st.sampled_from(["in", "not in"])),

@@ -1,4 +1,4 @@
-"""What the operators and functions of --where make of a row's values. NaN counts as null.
+"""What the comparisons of --where make of a row's values. NaN counts as null.
 
 A fraction is a Decimal of its printed digits, so that numbers of every kind and size compare exactly.
 """
@@ -6,6 +6,7 @@ A fraction is a Decimal of its printed digits, so that numbers of every kind and
 import operator
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
+from fractions import Fraction
 from typing import Any
 
 import msgspec
@@ -51,7 +52,7 @@ class Cell(str):
         return {"true": True, "false": False}.get(word, self) if kind == TRUTH else self
 
 
-KINDS = {str: TEXT, Cell: TEXT, int: NUMBER, Decimal: NUMBER, bool: TRUTH, list: LIST, dict: OBJECT}
+KINDS = {str: TEXT, Cell: TEXT, int: NUMBER, Decimal: NUMBER, Fraction: NUMBER, bool: TRUTH, list: LIST, dict: OBJECT}
 
 _REMEDIES = {
     frozenset((TEXT, NUMBER)): (
@@ -150,20 +151,3 @@ def truth(value: Any) -> bool:
     if value is not None and type(value) is not bool:
         raise Mismatch(f"is {KINDS[type(value)]}, not true or false", "Compare it with something.")
     return bool(value)
-
-
-def length(value: Any) -> int | None:
-    if value is not None and not isinstance(value, str | list | dict):
-        raise Mismatch(f"measures {KINDS[type(value)]}", "Give len() text or a list.")
-    return None if value is None else len(value)
-
-
-def words(value: Any) -> int | None:
-    from corpusio.text.word_starts import count_words
-
-    if value is not None and not isinstance(value, str):
-        raise Mismatch(f"counts the words of {KINDS[type(value)]}", "Give words() text.")
-    return None if value is None else count_words(value)
-
-
-FUNCTIONS = {"len": length, "words": words}

@@ -1,6 +1,8 @@
 """Parsing --where. Python's parser gives the tree, and only the nodes named here mean anything. None of it is run."""
 
 import ast
+import operator
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,17 +11,8 @@ from typing import Any
 
 from corpusio.batches.batch import BadRow
 from corpusio.messages.errors import UsageError
-from transforms.conditions.comparing import (
-    FUNCTIONS,
-    KINDS,
-    Choices,
-    Mismatch,
-    comparable,
-    compare,
-    contains,
-    number,
-    truth,
-)
+from transforms.conditions.comparing import KINDS, Choices, Mismatch, comparable, compare, contains, number, truth
+from transforms.conditions.computing import FUNCTIONS, calculate, matcher
 
 MAX_LENGTH = 10_000  # characters
 MAX_DEPTH = 32
@@ -29,10 +22,14 @@ Term = Callable[[Lookup], Any]
 
 _INSTEAD_OF = {"=": "To compare, write ==.", "&": "Write `and`.", "|": "Write `or`.", "!": "Write `not`."}
 _EXAMPLE = "Write a condition such as \"score >= 3 and lang in ('en', 'de')\"."
-_ALLOWED = "Use fields, literals, comparisons, in, is None, and, or, not, len() and words()."
+_CALLS = "len(x), words(x), lower(x) or matches(x, 'regex')"
+_ALLOWED = f"Use fields, literals, + - * /, comparisons, in, is None, and, or, not, {_CALLS}."
+_MATCHES = "Write matches(text, 'regex'), with the pattern in quotes."
+_RE2 = "Write it in RE2's syntax, which has no look-around and no backreferences."
 _SPELL_BREAK = "Spell it \\n: in Python, use a raw string, and in a recipe, no double quotes around the condition."
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep", "Flatten it."
 _LISTS = ast.Tuple, ast.List, ast.Set
+_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _OPERATORS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: partial(compare, "=="),
     ast.NotEq: partial(compare, "!="),
@@ -125,7 +122,7 @@ class _Compiler:
                 return lambda row: not inner(row)
             case ast.Compare():
                 return self._explained(node, self._comparison(node, depth + 1))
-            case ast.Name() | ast.Attribute() | ast.Constant(bool()):
+            case ast.Name() | ast.Attribute() | ast.Constant(bool()) | ast.Call(ast.Name("matches")):
                 value = self._value(node, depth)
                 return self._explained(node, lambda row: truth(value(row)))
         if not isinstance(node, _LISTS):
@@ -187,9 +184,20 @@ class _Compiler:
                 return lambda row: function(inner(row))
             case ast.Call(ast.Name(name)) if name in FUNCTIONS:
                 raise self._refusal(node, f"{name}() takes one value", f"Write {name}(text).")
+            case ast.Call(ast.Name("matches"), [argument, ast.Constant(str()) as pattern], []):
+                inner, test = self._value(argument, depth + 1), self._matcher(pattern)
+                return lambda row: test(inner(row))
+            case ast.Call(ast.Name("matches")):
+                raise self._refusal(node, "matches() takes a value and a pattern", _MATCHES)
             case ast.Call(called):
                 problem = f"no function is called {_short(self._typed(called))}"
-                raise self._refusal(node, problem, "Use len() or words(), or `in` to look for text.")
+                raise self._refusal(node, problem, f"Use {_CALLS}, or `in` to look for text.")
+            case ast.BinOp(one, op, other) if type(op) in _ARITHMETIC:
+                operation, left, right = _ARITHMETIC[type(op)], self._operand(one, depth), self._operand(other, depth)
+                return lambda row: calculate(operation, left(row), right(row))
+            case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, signed) if not isinstance(signed, ast.Constant):
+                factor, inner = -1 if isinstance(sign, ast.USub) else 1, self._operand(signed, depth)
+                return lambda row: calculate(operator.mul, factor, inner(row))
             case ast.BoolOp() | ast.Compare() | ast.UnaryOp(ast.Not()):
                 return self.condition(node, depth + 1)
             case ast.Tuple() | ast.List() | ast.Set():
@@ -197,6 +205,22 @@ class _Compiler:
             case ast.Constant() | ast.UnaryOp():
                 return _constant(self._literal(node))
         raise self._refusal(node, f"{_short(self._typed(node))} is not allowed", _ALLOWED)
+
+    def _operand(self, node: ast.expr, depth: int) -> Term:
+        if isinstance(node, ast.Constant) and type(node.value) not in (int, float):
+            raise self._refusal(node, f"{_short(self._typed(node))} is not a number", "Use + - * / on numbers.")
+        return self._value(node, depth + 1)
+
+    def _matcher(self, node: ast.expr) -> Callable[[Any], bool | None]:
+        """Python would read \\b as a backspace and \\1 as a control character, and nothing would ever match."""
+        pattern, typed = self._literal(node), self._typed(node)
+        if typed[0] not in "rR":
+            with warnings.catch_warnings(action="ignore"):
+                pattern = ast.literal_eval(re.sub(r"(\\\\)|\\([b1-9])", r"\\\\\2", typed))
+        try:
+            return matcher(pattern)
+        except ValueError as error:
+            raise self._refusal(node, f"the pattern is not valid ({error})", _RE2) from None
 
     def _path(self, node: ast.expr, depth: int) -> str:
         """As typed: Python normalises names, which would respell some Thai ones."""
