@@ -15,6 +15,7 @@ setup(
         "backports.zstd>=1.0; python_version < '3.14'",
         "boto3>=1.36",  # has conditions on every write, and a setting for checksums
         "click>=8.2",
+        "cloudpickle>=3",
         "datasets>=5,<6",
         "fastwarc>=2.1",
         # That it splits and merges as the reference does is tested for this version. Other machines have no wheel.

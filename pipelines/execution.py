@@ -8,9 +8,13 @@ from corpusio.settings.options import Group, option
 
 
 class Execution(Struct, frozen=True, kw_only=True):
-    """None of it changes a byte of any shard."""
+    """None of it changes a byte of any shard, but for the code of a step, whose version the settings hold."""
 
     output: Annotated[str | None, option(Group.COMMON, "The folder to write, local or remote.", kind="location")] = None
+    plugin: Annotated[
+        tuple[str, ...],
+        option(Group.CLEANING, "A Python file whose functions --step may name.", kind="location", metavar="FILE"),
+    ] = ()
     overwrite: Annotated[bool, option(Group.OUTPUT, "Replace what other settings wrote in the folder.")] = False
     dry_run: Annotated[bool, option(Group.COMMON, "Print the plan and write nothing.")] = False
     full: Annotated[bool, option(Group.RUNNING, "Read every file again, reusing no saved count.")] = False
@@ -20,7 +24,7 @@ class Execution(Struct, frozen=True, kw_only=True):
     ] = None
     cache: Annotated[
         str | None,
-        option(Group.RUNNING, "Keep what is learnt of the input here, to speed up later runs.", kind="location"),
+        option(Group.RUNNING, "Keep what steps and measuring gave here, to speed up later runs.", kind="location"),
     ] = None
     workers: Annotated[int | None, option(Group.COMMON, "Worker processes. Default: every core.", least=1)] = None
     runner: Annotated[

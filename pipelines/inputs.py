@@ -28,7 +28,7 @@ from corpusio.storage.local import explained
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import checkpoint_key
 from pipelines.engine.stage import R, Stage, Task, advance
-from transforms.presence import Search, Sighting, check_fields
+from transforms.presence import Search, Sighting, check_fields, check_sightings, joined, look, sought_late
 from transforms.reading import Store, read_piece, reading_key, rejected, rows_of
 
 TYPICAL_COMPRESSION = 3
@@ -80,6 +80,10 @@ class Input:
         """For its costly steps' output. A server that gives no version gives no sign of a change to a later job."""
         shows_changes = all(file.entry.version for file in self.listing.files)
         return Store(cache if cache and shows_changes else scratch, self.files_key)
+
+    def cached(self, cache: str | None) -> Store | None:
+        """The same for a job that reads each piece once, so that only a later job could gain."""
+        return store if (store := self.store("", cache)).folder else None
 
     @property
     def contents(self) -> list[object]:
@@ -166,13 +170,15 @@ class SliceRead(Struct):
     lines: int = 0
     rows: Rows = Rows()
     rejected: list[Rejection] = []
+    sighting: Sighting | None = None  # of the fields that are sought as the job reads
 
 
 def joined_reads(sections: list[list[SliceRead]], piece: Piece) -> list[SliceRead]:
     """What reading a piece as a whole would have met."""
     reads = [seen for (seen,) in sections]
     rejected = [row for seen in reads for row in seen.rejected][: piece.most_listed]
-    return [SliceRead(0, max(seen.lines for seen in reads), sum((seen.rows for seen in reads), Rows()), rejected)]
+    rows, sighting = sum((seen.rows for seen in reads), Rows()), joined(seen.sighting for seen in reads)
+    return [SliceRead(0, max(seen.lines for seen in reads), rows, rejected, sighting)]
 
 
 def _in_its_file(batch: Batch, section: Section) -> Batch:
@@ -195,11 +201,13 @@ def read(
     piece, store = task.item, store and store._replace(name=task.name)
     reads[:] = [SliceRead() for _ in piece.slices]
     unpacked, before = (Piece((piece.unpacked,)), piece.lines_before) if isinstance(piece, Section) else (piece, 0)
+    late = sought_late(source, others)
     for batch in read_piece(source, unpacked, others, keep_empty=keep_empty, store=store):
         batch = _in_its_file(batch, piece) if isinstance(piece, Section) else batch
         seen, file = reads[batch.cursor.slice], piece.slices[batch.cursor.slice].file
         seen.start, seen.lines = batch.cursor.start, batch.cursor.last_line
         seen.rows += rows_of(source, batch)
+        seen.sighting = joined([seen.sighting, look(batch, late)]) if late else None
         listed = rejected(batch)[: piece.most_listed - len(seen.rejected)]
         seen.rejected += [Rejection(before + line, bad.reason) for line, bad in listed]
         yield dataclasses.replace(batch, dropped=()) if batch.dropped else batch
@@ -263,6 +271,7 @@ def source_account(parts: list[tuple[Input, dict[int, list[SliceRead]]]]) -> Sou
         pieces_read=sum(len(reads_by_piece) for _, reads_by_piece in parts),
         bytes_read=sum(_exact_size(part) for pairs in reads for part, _ in pairs),
     )
+    check_sightings(first.source, (seen.sighting for pairs in reads for _, seen in pairs))
     check_some_rows_are_good(account.name, account.rows, account.rejected)
     warn_if_all_filtered(account.name, account.rows)
     if account.pieces_read and not account.rows.documents and not account.rows.filtered:

@@ -22,6 +22,8 @@ class VerifyKeywords(TypedDict, total=False):
 
 class RecountKeywords(VerifyKeywords, total=False):
     full: bool | None
+    plugin: str | PathLike[str] | Sequence[str | PathLike[str]] | None
+    cache: str | PathLike[str] | None
 
 class ReadKeywords(TypedDict, total=False):
     recipe: str | PathLike[str] | Mapping[str, Any] | None
@@ -40,7 +42,7 @@ class ReadKeywords(TypedDict, total=False):
     language_field: str | None
     steps: str | Mapping[Any, Any] | Callable[..., Any] | Sequence[str | Mapping[Any, Any] | Callable[..., Any]] | None
     where: str | Sequence[str] | None
-    input_format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "warc"] | None
+    input_format: Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "warc", "html"] | None
     encoding: str | None
     records_field: str | None
     no_header: bool | None
@@ -52,6 +54,7 @@ class ReadKeywords(TypedDict, total=False):
     separator: str | None
     strip_headings: bool | None
     detokenize: Literal["wikitext"] | None
+    plugin: str | PathLike[str] | Sequence[str | PathLike[str]] | None
 
 class PerplexityKeywords(ReadKeywords, total=False):
     model: str | PathLike[str] | None
@@ -70,14 +73,17 @@ class ExportKeywords(ReadKeywords, VerifyKeywords, total=False):
     shard_size: int | float | str | None
     compression: Literal["none", "gzip", "zstd"] | None
     overwrite: bool | None
+    cache: str | PathLike[str] | None
 
-class CountKeywords(ReadKeywords, RecountKeywords, total=False):
+class CountKeywords(ReadKeywords, VerifyKeywords, total=False):
     engine: Literal["auto", "tokenizers"] | None
     segmenter: Literal["icu", "words-segmentation"] | None
     max_bytes_per_word: int | None
     tokenizer: str | PathLike[str] | Sequence[str | PathLike[str]] | None
     by: str | None
     allow_special: bool | None
+    full: bool | None
+    cache: str | PathLike[str] | None
 
 class TrainTokenizerKeywords(ReadKeywords, VerifyKeywords, total=False):
     model: Literal["bpe", "unigram"] | None
@@ -92,6 +98,7 @@ class TrainTokenizerKeywords(ReadKeywords, VerifyKeywords, total=False):
     archive: bool | None
     push_to_hub: str | None
     overwrite: bool | None
+    cache: str | PathLike[str] | None
 
 class PrepareKeywords(ReadKeywords, VerifyKeywords, total=False):
     engine: Literal["auto", "tokenizers"] | None

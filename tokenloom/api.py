@@ -33,13 +33,13 @@ if TYPE_CHECKING:
         VerifyKeywords,
     )
 
-EXPORT = Signature(ExportSettings, ("output", "overwrite", *RUNNING))
-COUNT = Signature(CountSettings, ("output", "full", *RUNNING))
+EXPORT = Signature(ExportSettings, ("output", "overwrite", "cache", *RUNNING))
+COUNT = Signature(CountSettings, ("output", "full", "cache", *RUNNING))
 PREPARE = Signature(PrepareSettings, ("output", "overwrite", "dry_run", "cache", *RUNNING))
 AUDIT = Signature(AuditSettings, RUNNING)
-TRAIN_TOKENIZER = Signature(TrainTokenizerSettings, ("output", "overwrite", *RUNNING))
+TRAIN_TOKENIZER = Signature(TrainTokenizerSettings, ("output", "overwrite", "cache", *RUNNING))
 PERPLEXITY = Signature(PerplexitySettings, ("workers",))
-RECOUNT = execution_options("full", *RUNNING)
+RECOUNT = execution_options("full", "plugin", "cache", *RUNNING)
 VERIFY = execution_options(*RUNNING)
 
 

@@ -44,7 +44,7 @@ class Signature(Generic[S]):
 
     @property
     def options(self) -> dict[str, Option]:
-        return options_of(self.settings) | self.source_options | execution_options(*self.execution)
+        return options_of(self.settings) | self.source_options | execution_options(*self.execution, "plugin")
 
     def configure(self, given: dict[str, Any], as_flags: bool = False) -> tuple[S, Execution]:
         """`given` may also hold `recipe` and `beam_options`. None stands for an option left out."""
@@ -65,10 +65,11 @@ class Signature(Generic[S]):
         shared, own = self._values_of(recipes) if recipes else ({}, [{}])
 
         def layered(*layers: dict[str, Any]) -> dict[str, Any]:
-            """Each overrides those before it, but a filter is never dropped."""
+            """Each overrides those before it, but no filter is dropped, except by `steps: []`."""
             values: dict[str, Any] = {}
             for key, value in (pair for layer in layers for pair in layer.items()):
                 adds = key in values and key in self.options and self.options[key].adds_up
+                adds = adds and (key, value) != ("steps", ())
                 values[key] = added(self.options[key], values[key], value) if adds else value
             return values
 
@@ -90,8 +91,8 @@ class Signature(Generic[S]):
             raise UsageError(
                 f"{recipe.place} has budgets, so it must say what they count. Add `unit: tokens`, or another unit."
             )
-        settings = with_chats(settings, shared.get(_RECIPE_TOKENIZERS, ()))
-        return settings, Execution(beam_options=as_words(beam_options), **only(values, self.execution))
+        execution = Execution(beam_options=as_words(beam_options), **only(values, [*self.execution, "plugin"]))
+        return _bound(with_chats(settings, shared.get(_RECIPE_TOKENIZERS, ())), execution), execution
 
     def _values_of(self, recipes: list[Recipe]) -> tuple[Values, list[Values]]:
         """Their values for this job, and those of each source."""
@@ -117,6 +118,12 @@ def as_words(options: Iterable[str] | str) -> tuple[str, ...]:
 
 def _has_budgets(settings: PrepareSettings) -> bool:
     return bool(settings.train_units or any(s.train_units or s.validation_units for s in settings.sources))
+
+
+def _bound(settings: S, execution: Execution) -> S:
+    from transforms.steps.binding import Binder
+
+    return Binder(execution.plugin).bind(settings)
 
 
 def _check(settings: Reading) -> None:

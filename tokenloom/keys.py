@@ -10,12 +10,13 @@ from corpusio.settings.options import options_of
 from pipelines.execution import Execution
 
 _ONLY_IN_SOURCES = {"weight"}
+_NEVER_IN_RECIPES = {"plugin": "on the command line, as --plugin FILE, since a recipe never loads code"}
 
 
 def _top_level() -> set[str]:
     """Those of any job, so that one recipe serves them all."""
     declared = {key for each in (*JOB_SETTINGS, Execution, MixSource) for key in options_of(each)}
-    return {"sources", "extends", *declared} - _ONLY_IN_SOURCES
+    return {"sources", "extends", *declared} - _ONLY_IN_SOURCES - _NEVER_IN_RECIPES.keys()
 
 
 def in_units(typed: str, known: Collection[str]) -> str:
@@ -41,7 +42,9 @@ def check_keywords(keys: Iterable[object], known: Collection[str]) -> None:
 
 
 def check_recipe_keys(keys: Iterable[object], place: str) -> None:
-    homes = dict.fromkeys(_ONLY_IN_SOURCES, "in an entry of `sources`, not at the recipe's top level")
+    homes = (
+        dict.fromkeys(_ONLY_IN_SOURCES, "in an entry of `sources`, not at the recipe's top level") | _NEVER_IN_RECIPES
+    )
     remedy = "A recipe's keys are `sources` and the flags that --help lists, with _ for -."
     _check(keys, _top_level(), f"{place}: unknown key", homes, remedy)
 
@@ -49,6 +52,6 @@ def check_recipe_keys(keys: Iterable[object], place: str) -> None:
 def check_entry_keys(keys: Iterable[object], known: Collection[str], place: str) -> None:
     """Of an entry of `sources`, or of an evaluation set."""
     homes = dict.fromkeys(_top_level(), "at the recipe's top level, since it holds for the whole job")
-    homes |= dict.fromkeys(options_of(MixSource), "in an entry of `sources`")
+    homes |= dict.fromkeys(options_of(MixSource), "in an entry of `sources`") | _NEVER_IN_RECIPES
     homes = {key: home for key, home in homes.items() if key not in known}
     _check(keys, known, f"{place}: unknown key", homes, f"Its keys may be: {', '.join(known)}.")

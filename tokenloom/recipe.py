@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from corpusio import storage
 from corpusio.messages.errors import UsageError
 from tokenloom.names import default_name
+from tokenloom.steps import Unquoted
 
 _MAX_BYTES = 4_000_000
 _LONGEST_CHAIN = 100
@@ -77,7 +78,7 @@ def _plain(node: Any, name: str, depth: int) -> Any:
 
     place = f"{name}, line {node.start_mark.line + 1}"
     if isinstance(node, yaml.ScalarNode):
-        return None if node.tag.endswith(":null") else node.value
+        return None if node.tag.endswith(":null") else node.value if node.style else Unquoted(node.value)
     if depth > 7:  # recipe, sources, source, steps, step, options, and an option's lists
         raise UsageError(f"{place}: a value is nested too deeply. If it is a template, put it in quotes.")
     if isinstance(node, yaml.SequenceNode):

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -51,6 +50,7 @@ def _one(option: Option, value: Any, base: str | None) -> Any:
         return _amount(str(value), option.kind)
     if not isinstance(value, str):
         return value
+    value = str(value)
     if re.search("[\ud800-\udfff]", value):
         raise ValueError("it is not UTF-8")
     if option.is_switch:
@@ -99,7 +99,7 @@ def convert(option: Option, value: Any, place: str, base: str | None = None) -> 
             if option.kind == "sources":
                 return named_apart([_source(item, place, base) for item in items])
             if option.kind == "steps":
-                return tuple(step_call(item, place, partial(convert, base=base)) for item in items)
+                return tuple(step_call(item, place, base, convert) for item in items)
             if option.kind == "names":
                 items = [name.strip() for item in items for name in str(item).split(",") if name.strip()]
             plain: Any = [_one(option, item, base) for item in items]

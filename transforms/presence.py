@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from corpusio.batches.batch import Batch
 from corpusio.batches.fields import absent, has, names_in
 from corpusio.messages.errors import InputError
 from corpusio.messages.phrases import did_you_mean, plural
@@ -64,6 +65,43 @@ def _search(
     return Sighting(found, list(names)[:_MOST_NAMES])
 
 
+def _sought(source: Source, more: dict[str, str] | None) -> dict[str, str]:
+    return {path: remedy for step in text_steps(source) for path, remedy in step.looks_for().items()} | (more or {})
+
+
+def _refusal(source: Source, rows: str, path: str, names: list[str], remedy: str) -> InputError:
+    return InputError(
+        f"In the {rows} of {source.name} there is {absent(path, names)}{did_you_mean(path, names)} {remedy}"
+    )
+
+
+def sought_late(source: Source, others: tuple[str, ...] | None) -> tuple[str, ...]:
+    """What the user's own step adds shows only as it runs, and it runs once. So these are sought as the job reads."""
+    return (*_sought(source, None), *(others or ())) if any(step.opens_rows for step in text_steps(source)) else ()
+
+
+def look(batch: Batch, paths: tuple[str, ...]) -> Sighting:
+    """At the rows that came as far as --where."""
+    parts = (batch, *(part for reason, part in batch.dropped if reason == "where"))
+    rows = [row for part in parts for row in part["fields"]]
+    found = {path for path in paths if any(has(row, path) for row in rows)}
+    return Sighting(found, (names_in(rows[0]) or ["text"])[:_MOST_NAMES] if rows else [])
+
+
+def joined(sightings: Iterable[Sighting | None]) -> Sighting | None:
+    """None if none met a row."""
+    seen = [each for each in sightings if each and each.names]
+    return Sighting({path for each in seen for path in each.found}, seen[0].names) if seen else None
+
+
+def check_sightings(source: Source, sightings: Iterable[Sighting | None], more: dict[str, str] | None = None) -> None:
+    """Of the fields that were `sought_late`."""
+    if seen := joined(sightings):
+        for path, remedy in _sought(source, more).items():
+            if path not in seen.found:
+                raise _refusal(source, "rows that came out of the steps", path, seen.names, remedy)
+
+
 def check_fields(
     source: Source,
     pieces: list[Piece],
@@ -75,8 +113,9 @@ def check_fields(
 
     The first rows nearly always have them all. Otherwise ever more pieces are searched, also beyond a job's sample.
     """
-    steps = text_steps(source)
-    sought = {path: remedy for step in steps for path, remedy in step.looks_for().items()} | (more or {})
+    steps, sought = text_steps(source), _sought(source, more)
+    if any(step.opens_rows for step in steps):
+        return
     added = {name for step in steps for name in step.adds}
     if not (missing := [path for path in sought if path.split(".")[0] not in added]) or not pieces:
         return
@@ -94,7 +133,4 @@ def check_fields(
         seen = spread(partial(_search, source, needed, tuple(missing)), pieces[start:done])
     if names:  # or else it has no good row, which the job explains
         rows = f"first {plural(source.limit, 'rows')}" if source.limit else "rows"
-        hint = did_you_mean(missing[0], names)
-        raise InputError(
-            f"In the {rows} of {source.name} there is {absent(missing[0], list(names))}{hint} {sought[missing[0]]}"
-        )
+        raise _refusal(source, rows, missing[0], list(names), sought[missing[0]])

@@ -52,6 +52,9 @@ def reading_key(source: Source) -> str:
 def _wanted(steps: list[TextStep], others: tuple[str, ...] | None) -> Wanted:
     needed, added = dict[str, str](), set[str]()
     for step in steps:
+        if step.opens_rows:
+            others = None
+            break
         new = step.needs().items()
         needed |= {path: remedy for path, remedy in new if path not in needed and path.split(".")[0] not in added}
         added.update(step.adds)

@@ -1,7 +1,7 @@
 """A source: where some documents are, and how to read them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Annotated, Any, Literal
 
@@ -32,11 +32,28 @@ class Chat(Struct, frozen=True):
         return templates, {name: token for name, token in self.variables.items() if name in templates}
 
 
+class Code:
+    """A function of the user's, on its way to the workers. No file can be decoded into one."""
+
+    version = ""
+
+    def load(self) -> Callable[..., Any]:
+        raise NotImplementedError
+
+
 class StepCall(Struct, frozen=True, omit_defaults=True):
     """One --step."""
 
     name: str
     options: dict[str, Any] = {}
+    version: str = ""  # of the user's code and of the files that it reads, as the driver found them
+    keeps_text: bool = False  # whether it must, since an earlier phase read the same input without it
+    code: Code | None = None  # never stored
+
+    @property
+    def role(self) -> tuple[str, Any]:
+        """Where lists of steps add up, a later one replaces the earlier that has its role."""
+        return self.name, self.options.get("field")
 
 
 class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):

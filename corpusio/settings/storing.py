@@ -6,10 +6,16 @@ import msgspec
 from msgspec.structs import replace
 
 from corpusio import storage
+from corpusio.batches.values import with_leaves
 from corpusio.messages.errors import decoding
 from corpusio.settings.jobs import MixSource, Reading, S
 from corpusio.settings.options import Option, options_of
-from corpusio.settings.source import numbered
+from corpusio.settings.source import StepCall, numbered
+
+
+def redacted_call(call: StepCall) -> StepCall:
+    options = with_leaves(call.options, lambda each: storage.redact(each) if isinstance(each, str) else each)
+    return replace(call, options=options, code=None)
 
 
 def _clean(value: Any) -> Any:
@@ -17,8 +23,10 @@ def _clean(value: Any) -> Any:
         return storage.redact(value)
     if isinstance(value, tuple):
         return tuple(map(_clean, value))
+    if isinstance(value, StepCall):
+        return redacted_call(value)
     options = options_of(value.__class__).items()
-    places = (name for name, each in options if each.kind in ("location", "model", "sources"))
+    places = (name for name, each in options if each.kind in ("location", "model", "sources", "steps"))
     return replace(value, **{name: _clean(found) for name in places if (found := getattr(value, name))})
 
 
@@ -30,11 +38,20 @@ def redacted(settings: S) -> S:
 def added(option: Option, first: tuple, second: tuple) -> tuple:
     """Two values of an option that `adds_up`. The second keeps its order, and the credentials of its locations."""
     known = [_identity(each, option) for each in second]
+    if option.kind == "steps" and any(each.role not in known for each in first):  # whose order matters
+        later = list(second)
+        kept = [
+            later.pop(later.index(new[0])) if (new := [n for n in later if n.role == old.role]) else old
+            for old in first
+        ]
+        return (*kept, *later)
     both = (*(each for each in first if _identity(each, option) not in known), *second)
     return numbered(both) if option.kind == "sources" else both
 
 
 def _identity(value: Any, option: Option) -> Any:
+    if option.kind == "steps":
+        return value.role
     if option.kind == "sources":
         return _clean(replace(value, name=""))
     return _clean(value) if option.kind == "location" else value

@@ -34,7 +34,8 @@ from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
 from tokenizer.spellings import Spellings, warn_of_spellings
 from transforms.count import count_text
-from transforms.reading import reading_key
+from transforms.presence import check_sightings
+from transforms.reading import Store, reading_key
 from transforms.segment import Segmenter
 
 _SAMPLE_CHARS = 200
@@ -54,14 +55,16 @@ def _add(ours: list[int], theirs: list[int]) -> list[int]:
     return [a + b for a, b in zip_longest(ours, theirs, fillvalue=0)]
 
 
-def _count_piece(job: tuple[CountSettings, list[TokenizerSpec], str], task: Task[Piece]) -> list[_SliceCount]:
-    settings, tokenizers, run = job
+def _count_piece(
+    job: tuple[CountSettings, list[TokenizerSpec], str, list[Store | None]], task: Task[Piece]
+) -> list[_SliceCount]:
+    settings, tokenizers, run, stores = job
     source = settings.sources[task.group]
     tokenizers = [spec.for_source(source) for spec in tokenizers]
     segmenter, encoders = Segmenter(settings.segmenter, settings.max_bytes_per_word), list(map(get_encoder, tokenizers))
     reads: list[SliceRead] = []
     results = [_SliceCount(SliceRead(), tokens=[0] * len(encoders)) for _ in task.item.slices]
-    for batch in read(source, task, reads, (settings.by,) if settings.by else ()):
+    for batch in read(source, task, reads, (settings.by,) if settings.by else (), store=stores[task.group]):
         if texts := batch["text"]:
             result, units = results[batch.cursor.slice], count_text(texts, segmenter)
             result.counts += Counts(len(texts), *(int(column.sum()) for column in units))
@@ -84,6 +87,7 @@ class FileCounter:
         self._settings, self.listings = settings, listings
         self._saved = {(row.fingerprint, unpinned(row.file), row.version, row.size): row for row in saved}
         self._fingerprints = [self._fingerprint(*pair) for pair in zip(settings.sources, listings, strict=True)]
+        self._by = {settings.by: "Set --by to one of them."} if settings.by else {}
         self.reused = 0
 
     def _fingerprint(self, source: MixSource, listing: Listing) -> str:
@@ -109,7 +113,7 @@ class FileCounter:
             for source, listing, files in zip(self._settings.sources, self.listings, stale, strict=True)
         ]
 
-    def rows(self, runner: Runner | None, tokenizers: list[TokenizerSpec]) -> list[FileCount]:
+    def rows(self, runner: Runner | None, tokenizers: list[TokenizerSpec], cache: str | None) -> list[FileCount]:
         """Every file's count, in input order. The runner may be None if nothing is unread."""
         sources, hashes = self._settings.sources, [spec.sha256 for spec in tokenizers]
         inputs = [
@@ -118,7 +122,7 @@ class FileCounter:
         ]
         self._check_fields(runner, inputs)
         tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)]
-        job = self._settings, tokenizers, (run := uuid.uuid4().hex)
+        job = self._settings, tokenizers, (run := uuid.uuid4().hex), [each.cached(cache) for each in inputs]
         shows_changes = all(file.entry.version for file in files_of(inputs))
         key = checkpoint_key("counts", [each.key for each in inputs], self._fingerprints, hashes, shows_changes or run)
         stage = Stage("Counting", _count_piece, list[_SliceCount], job, tasks)
@@ -128,7 +132,9 @@ class FileCounter:
                 found.setdefault((task.group, part.file), []).append((part, result))
         rows = []
         for number, listing in enumerate(self.listings):
-            counted = (result for file in listing.files for _, result in found.get((number, file), ()))
+            counted = [result for file in listing.files for _, result in found.get((number, file), ())]
+            if len(inputs[number].listing.files) == len(listing.files):
+                check_sightings(sources[number], (result.read.sighting for result in counted), self._by)
             warn_of_spellings(sources[number].name, (result.spellings for result in counted))
             for file in listing.files:
                 parts = found.get((number, file))
@@ -141,7 +147,6 @@ class FileCounter:
 
     def _check_fields(self, runner: Runner | None, unread: list[Input]) -> None:
         """A saved count has passed this, unless it has lost or gained files. The unread ones are searched first."""
-        by = {self._settings.by: "Set --by to one of them."} if self._settings.by else {}
         saved = Counter(row.fingerprint for row in self._saved.values())
         lost = saved - Counter(
             own for own, each in zip(self._fingerprints, self.listings, strict=True) for _ in each.files
@@ -151,7 +156,7 @@ class FileCounter:
                 new = set(each.listing.files)
                 old = [file for file in listing.files if file not in new]
                 pieces = each.pieces + [Piece((Slice(file, 0),)) for file in old]
-                check_inputs(runner, [Input(each.source, listing, pieces)], by)
+                check_inputs(runner, [Input(each.source, listing, pieces)], self._by)
 
     def _new_row(
         self, source: int, file: InputFile, parts: list[tuple[Slice, _SliceCount]], hashes: list[str]

@@ -35,13 +35,14 @@ from corpusio.sources.outputs import check_chats
 from pipelines.count.files import FileCounter, summarise
 from pipelines.engine.beam_options import is_local_runner
 from pipelines.engine.runner import Runner
-from pipelines.engine.scratch import libraries, remove_scratch, scratch_root
+from pipelines.engine.scratch import cache_folder, libraries, remove_scratch, scratch_root
 from pipelines.execution import Execution
 from pipelines.inputs import rough_size, urls_of
 from pipelines.shards.output_folder import OutputFolder
 from tokenizer.load import load_tokenizer, spec_from_bytes
 from tokenizer.saved import save_tokenizer
 from tokenizer.spec import TokenizerSpec
+from transforms.steps.binding import Binder
 from transforms.steps.checks import check_has_fields
 
 Counted = tuple[TokenCounts, list[FileCount]]
@@ -61,7 +62,7 @@ def recount(execution: Execution) -> Counted:
     if (saved := read_json(folder, COUNT_SETTINGS, SavedSettings)) is None:
         raise InputError(f"{folder} holds no saved count. Give the --output folder of an earlier `tokenloom count`.")
     saved.check_repeatable(folder)
-    settings = saved.settings(folder)
+    settings = Binder(execution.plugin).bind(saved.settings(folder))
 
     def restore(tokenizer: SavedTokenizer) -> TokenizerSpec:
         url = storage.join(folder, COUNT_TOKENIZERS, tokenizer.sha256, "tokenizer.json")
@@ -75,7 +76,7 @@ def recount(execution: Execution) -> Counted:
 
 
 def _count(settings: CountSettings, execution: Execution, load: Callable[[], list[TokenizerSpec]]) -> Counted:
-    output = execution.output
+    output, cache = execution.output, cache_folder(execution)
     if settings.by == "":
         raise UsageError("--by is empty. Name a field, or drop it.")
     for source in settings.sources if settings.by else ():
@@ -94,11 +95,11 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
         def runner_for(hashes: list[str]) -> Runner | None:
             if not (files := [file for own in counter.unread(hashes) for file in own]):
                 return None
-            return stack.enter_context(Runner(execution, rough_size(files), urls_of(files), scratch))
+            return stack.enter_context(Runner(execution, rough_size(files), urls_of(files, cache), scratch, [cache]))
 
         early = None if saved else runner_for([])  # workers start while the tokenizers load
         tokenizers = load()
-        rows = counter.rows(early or runner_for([spec.sha256 for spec in tokenizers]), tokenizers)
+        rows = counter.rows(early or runner_for([spec.sha256 for spec in tokenizers]), tokenizers, cache)
         counts = summarise(rows, tokenizers, counter.reused, settings.by)
         if output:
             commits = {s.name: each.commit for s, each in zip(settings.sources, listings, strict=True) if each.commit}

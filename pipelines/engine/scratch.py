@@ -18,6 +18,7 @@ import xxhash
 
 from corpusio import storage
 from corpusio.messages.errors import StorageError
+from corpusio.settings.source import Code
 from pipelines.engine.beam_options import is_local_runner
 from pipelines.execution import Execution
 
@@ -55,6 +56,8 @@ def checkpoint_key(name: str, *settings: object) -> str:
 
 
 def _spelled(value: Any) -> object:
+    if isinstance(value, Code):
+        return value.version
     if isinstance(value, partial):
         return value.func, value.args, value.keywords
     if isinstance(value, type) or (isinstance(value, FunctionType) and not value.__closure__):

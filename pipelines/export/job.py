@@ -40,6 +40,7 @@ from pipelines.results import Exported
 from pipelines.shards.cut import ShardTask, Span, cut_streams, streams_of
 from pipelines.shards.output_folder import OutputFolder, check_apart
 from pipelines.shards.spools import read_part, spool_in_order
+from transforms.reading import Store
 
 DEFAULT_SHARD_SIZE = 256_000_000
 
@@ -62,7 +63,10 @@ def check_sharding(settings: ExportSettings) -> None:
         raise UsageError("--num-shards and --shard-size both set the number of shards. Give one of them.")
 
 
-def _rows(settings: ExportSettings, task: Task[Piece]) -> tuple[list[SliceRead], Iterator[pa.RecordBatch]]:
+def _rows(
+    job: tuple[ExportSettings, list[Store | None]], task: Task[Piece]
+) -> tuple[list[SliceRead], Iterator[pa.RecordBatch]]:
+    settings, stores = job
     source, reads = settings.sources[task.group], list[SliceRead]()
 
     def spooled(batch: Batch) -> pa.RecordBatch:
@@ -75,7 +79,7 @@ def _rows(settings: ExportSettings, task: Task[Piece]) -> tuple[list[SliceRead],
         data = {"json": np.frombuffer(b"".join(lines), np.uint8)}
         return to_arrow(Batch(columns, data, offsets(sizes)), schema(columns, data))
 
-    return reads, map(spooled, read(source, task, reads, None, keep_empty=True))
+    return reads, map(spooled, read(source, task, reads, None, keep_empty=True, store=stores[task.group]))
 
 
 def _stream_rows(writing: _Exporting, span: Span, sink: Sink) -> int:
@@ -114,15 +118,18 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
     inputs = [Input.of(source, ours) for source in settings.sources]
     check_apart(output, inputs)
     files, clean_up = files_of(inputs), partial(scratch.remove_scratch, root)
-    folder = OutputFolder(output, "export", execution.overwrite)
-    with Runner(execution, rough_size(files), urls_of(files, output, root), root, [output]) as runner, folder:
+    folder, cache = OutputFolder(output, "export", execution.overwrite), scratch.cache_folder(execution)
+    with (
+        Runner(execution, rough_size(files), urls_of(files, output, root, cache), root, [output, cache]) as runner,
+        folder,
+    ):
         manifest = folder.earlier(settings, inputs)
         if manifest is None or not folder.is_done(manifest, clean_up):
             whole = (each for each in inputs if each.source.limit is None and not each.source.filters)
             size = rough_size(file for file in files_of(whole) if not file.has_pages)
             scratch.check_space(root, size, output, size if settings.compression == "none" else size // 4)
             scratch.mention_earlier_work(root)
-            folder.finish(manifest := _run(runner, settings, inputs, root, folder), clean_up)
+            folder.finish(manifest := _run(runner, settings, inputs, root, cache, folder), clean_up)
     return Exported(
         output=output,
         rows=sum((source.rows for source in manifest.sources), Rows()),
@@ -132,12 +139,15 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
     )
 
 
-def _run(runner: Runner, settings: ExportSettings, inputs: list[Input], root: str, folder: OutputFolder) -> Manifest:
+def _run(
+    runner: Runner, settings: ExportSettings, inputs: list[Input], root: str, cache: str | None, folder: OutputFolder
+) -> Manifest:
     check_inputs(runner, inputs)
     key = scratch.checkpoint_key("rows", [each.key for each in inputs], bool(settings.num_shards))
     writing = _Exporting(settings.compression, storage.join(root, key), folder.claim)
     tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)]
-    results, spools = spool_in_order(runner, Stage("Reading", _rows, list[SliceRead], settings, tasks), writing.spools)
+    reading = Stage("Reading", _rows, list[SliceRead], (settings, [each.cached(cache) for each in inputs]), tasks)
+    results, spools = spool_in_order(runner, reading, writing.spools)
     reads = by_input(len(inputs), tasks, results)
     sources = [source_account([pair]) for pair in zip(inputs, reads, strict=True)]
     if empty := [source.name for source in sources if not source.rows.read]:

@@ -119,7 +119,7 @@ def _findings(ledgers: JobLedgers, inputs: list[Input]) -> list[_Outcome]:
 
 
 def forecast(settings: PrepareSettings, execution: Execution) -> Forecast:
-    settings, chain = open_chain(resolve(settings), execution.output)
+    settings, chain = open_chain(resolve(settings), execution)
     feeds, inputs = list_feeds(settings, chain, execution)
     here = msgspec.structs.replace(execution, runner="DirectRunner", beam_options=())
     with tempfile.TemporaryDirectory() as folder, Runner(here, rough_size(files_of(inputs)), [], folder) as runner:

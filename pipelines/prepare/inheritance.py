@@ -1,13 +1,17 @@
 """What a phase takes over from those before it. It follows from how the options are declared."""
 
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from corpusio.messages.errors import UsageError
 from corpusio.settings.jobs import MixSource, PrepareSettings
 from corpusio.settings.options import Group, Option, options_of
-from corpusio.settings.storing import added
+from corpusio.settings.source import StepCall
+from corpusio.settings.storing import added, redacted_call
+from transforms.steps.stock import STOCK_STEPS, stock_parts
 
 T = TypeVar("T", MixSource, PrepareSettings)
 
@@ -50,6 +54,34 @@ def _other_chats(earlier: MixSource, source: MixSource) -> list[str]:
     return [problem] if source.chat and source.chat.wording != earlier.chat.wording else []
 
 
+def _may_edit(call: StepCall) -> bool:
+    return any(part.edits for part in stock_parts(call)) if call.name in STOCK_STEPS else not call.keeps_text
+
+
+def with_same_texts(source: MixSource, earlier: list[MixSource]) -> MixSource:
+    """Of one input, the steps must make the texts that they made before, or those would not be known again.
+
+    What the user's own step does shows only as it runs, so a new one is held to leaving the text alone.
+    """
+    for before in (each for each in earlier if _same_input(source, each)):
+        if before.name != source.name and any(each.name == source.name for each in earlier):
+            continue  # another part of that input, which has its own heir
+        editing = [call for call in before.steps if _may_edit(call)]
+        is_new_own = [
+            call.name not in STOCK_STEPS and all(call.role != e.role for e in editing) for call in source.steps
+        ]
+        steps = tuple(replace(call, keeps_text=new) for call, new in zip(source.steps, is_new_own, strict=True))
+        for old, new in zip_longest(editing, (redacted_call(call) for call in steps if _may_edit(call))):
+            if old != new:
+                change = "had no" if old is None or (new and new.role != old.role) else "had other options or code for"
+                raise UsageError(
+                    f"{before.name} {change} --step {(new or old).name}, which may change its texts. They would then "
+                    "count as new, and be trained on again. Give its steps as they were."
+                )
+        source = replace(source, steps=steps)
+    return source
+
+
 class Inheritance:
     """Give it each phase's settings in turn, since an earlier release's hold nothing that they inherited."""
 
@@ -58,6 +90,10 @@ class Inheritance:
         self._sources: dict[str, MixSource] = {}  # of every phase so far
         self.taken: list[str] = []  # by the last phase, in words
         self.problems: list[str] = []  # what it could not take
+
+    @property
+    def sources(self) -> list[MixSource]:
+        return list(self._sources.values())
 
     def pass_to(self, settings: PrepareSettings) -> PrepareSettings:
         self.taken, self.problems = [], []

@@ -9,15 +9,17 @@ from corpusio.folders.prepared import PreparedFolder
 from corpusio.messages.errors import InputError, TokenloomError, UsageError
 from corpusio.settings.jobs import PrepareSettings
 from corpusio.sources.hub import unpinned
-from pipelines.prepare.inheritance import Inheritance
+from pipelines.execution import Execution
+from pipelines.prepare.inheritance import Inheritance, with_same_texts
 from pipelines.prepare.plan import consulted
+from transforms.steps.binding import Binder
 from transforms.steps.checks import check_source
 
 _AFRESH = "To start afresh, add --no-inherit and give the filters and cleaning that you want."
 
 
-def open_chain(settings: PrepareSettings, output: str | None) -> tuple[PrepareSettings, list[Phase]]:
-    chain = read_chain(settings.after, settings.seen, output)
+def open_chain(settings: PrepareSettings, execution: Execution) -> tuple[PrepareSettings, list[Phase]]:
+    chain = read_chain(settings.after, settings.seen, execution.output)
     if not chain or settings.no_inherit:
         return settings, chain
     start = max(number for number, phase in enumerate(chain) if not number or phase.folder.settings.no_inherit)
@@ -25,6 +27,7 @@ def open_chain(settings: PrepareSettings, output: str | None) -> tuple[PrepareSe
     for folder in folders:
         _check_validation(folder, held_out_sources(chain))
         inheritance.pass_to(folder.settings)
+    earlier = inheritance.sources
     settings = inheritance.pass_to(settings)
     if inheritance.taken:
         logging.getLogger("tokenloom").info("Inherited from the earlier folders: %s.", ", ".join(inheritance.taken))
@@ -34,6 +37,8 @@ def open_chain(settings: PrepareSettings, output: str | None) -> tuple[PrepareSe
         for source in settings.sources:
             check_source(source)
         _check_files(folders, settings)
+        settings = Binder(execution.plugin).bind(settings)
+        settings = replace(settings, sources=tuple(with_same_texts(each, earlier) for each in settings.sources))
     except TokenloomError as error:
         kind = UsageError if isinstance(error, UsageError) else InputError
         raise kind(f"This job cannot inherit from {chain[-1].folder.url}: {error} {_AFRESH}") from None

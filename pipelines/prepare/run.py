@@ -64,7 +64,7 @@ def open_run(settings: PrepareSettings, execution: Execution) -> Iterator[Run]:
     if output is None:
         raise UsageError("prepare needs a folder to write. Add --output DIR.")
     scratch, cache = scratch_root(execution, output), cache_folder(execution)
-    settings, chain = open_chain(settings, output)
+    settings, chain = open_chain(settings, execution)
     feeds, inputs = list_feeds(settings, chain, execution)
     check_apart(output, inputs, settings.tokenizer)
     files, folder = files_of(inputs), OutputFolder(output, "prepare", execution.overwrite)

@@ -61,6 +61,12 @@ def _differences(old: Any, new: Any, name: str = "") -> list[str]:
     if name.endswith("'s chat"):  # too long to quote
         is_same = old == new or (old and new and old | {"name": ""} == new | {"name": ""})
         return [] if is_same else [f"{name} template, or the special tokens that go with it, changed"]
+    if name.endswith("'s steps") and (old or []) != new:
+        before, now = ([call["name"] for call in calls or ()] for calls in (old, new))
+        if before != now:
+            return [f"{name} were {_shown(before)} and are now {_shown(now)}"]
+        step = next(a["name"] for a, b in zip(old, new, strict=True) if a != b)
+        return [f"the options, code or files of {name.removesuffix('s')} {step} changed"]
     if isinstance(old, dict) and isinstance(new, dict):
         keys = [key for key in new if key not in ("only", "after")]  # a chain is known by its contents
         return [line for key in keys for line in _differences(old.get(key), new[key], f"{name} {key}".strip())]

@@ -88,7 +88,8 @@ def _train(
     settings: TrainTokenizerSettings, execution: Execution, inputs: list[Input], output: str
 ) -> tuple[TrainedTokenizer, Files]:
     work, listed = f"{scratch.scratch_root(execution, output)}-sample", files_of(inputs)
-    job = Sampling(settings, work, [each.store(work) for each in inputs])
+    kept = scratch.cache_folder(execution)
+    job = Sampling(settings, work, [each.store(work, kept) for each in inputs])
     trainer = partial(
         train,
         model=settings.model,
@@ -98,7 +99,7 @@ def _train(
         special_tokens=settings.special_tokens or None,
     )
     try:
-        with Runner(execution, rough_size(listed), urls_of(listed, job.scratch), job.scratch) as runner:
+        with Runner(execution, rough_size(listed), urls_of(listed, job.scratch, kept), job.scratch, [kept]) as runner:
             check_inputs(runner, inputs)
             job, drawn = draw(job, inputs, runner)
             counted = count_words(job, drawn, runner) if settings.model == "bpe" else None

@@ -110,3 +110,13 @@ def beam_service(python, module, port_flag, **options):
             if each.is_running():
                 each.kill()
         process.wait()
+
+
+def with_plugin(data, code):
+    """A job whose step is in a plugin, which imports a module beside it."""
+    for number in range(3):
+        put_rows(data, f"{number}.jsonl", sentences(100, f"doc{number}"), padding=" " * 8000)
+    storage.write(str(code), "voice.py", b"def loud(text): return text.upper()")
+    step = "def shout(row, least):\n import voice\n if row['text'][least:]: return {'text': voice.loud(row['text'])}"
+    storage.write(str(code), "mine.py", step.encode())
+    return ["prepare", data, "--plugin", code / "mine.py", "--step", "shout:least=50", "--near-dedup"]

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.helpers import files_in, put_mix, run_job, wait_for
+from tests.cluster.helpers import files_in, put_mix, run_job, wait_for, with_plugin
 from tests.cluster.network import HOSTS, NODES, needs_root, network
 from tests.cluster.slurm import SlurmCluster
 from tests.cluster.watch import PASSES
-from tests.helpers import COMMAND, Outcome, run_command, sentences, write_jsonl
+from tests.helpers import COMMAND, Outcome, run_command, sentences, shard_bytes, texts_of, write_jsonl
 
 pytestmark = [pytest.mark.slow, needs_root]
 
@@ -197,3 +197,12 @@ def test_under_salloc_a_disk_that_only_the_login_node_has_is_named(cluster, user
     said = cluster.run("salloc", "--nodes=2", "unshare", "--mount", "sh", "-c", line, cwd=user.home, env=user.env)
     *_, error, code = said.splitlines()
     assert code == "1" and re.match(rf"Error: The worker on node[12] cannot see the driver's {disk}/a.jsonl\.", error)
+
+
+def test_a_plugin_gives_the_local_bytes(user, tmp_path):
+    job = with_plugin(tmp_path / "in", tmp_path / "code")
+    assert user.run(*job, "--output", tmp_path / "there").code == 0
+    for workers in (1, 2):
+        assert run_command(*job, "--output", tmp_path / str(workers), "--workers", workers).code == 0
+        assert shard_bytes(tmp_path / str(workers)) == shard_bytes(tmp_path / "there")
+    assert len(texts := texts_of(tmp_path / "there")) > 100 and all(map(str.isupper, texts))

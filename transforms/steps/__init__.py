@@ -1,6 +1,5 @@
 """The steps that change documents. A new one is a module here and a line in one of these tables."""
 
-import msgspec
 from msgspec.structs import replace
 
 from corpusio.settings.source import Source
@@ -11,7 +10,8 @@ from transforms.steps.cuts import CutIds, CutText, Trim
 from transforms.steps.labels import ReadId, ReadLanguage
 from transforms.steps.named import NamedStep
 from transforms.steps.numbering import DropEmpty, Limit, Number
-from transforms.steps.stock import STOCK_STEPS
+from transforms.steps.own.step import OwnStep
+from transforms.steps.stock import STOCK_STEPS, stock_parts
 from transforms.steps.text import FillTemplate, MakeText, ReadText
 from transforms.steps.tokens import AddMarkers, MakeIds, Unmark
 from transforms.steps.where import Where
@@ -45,7 +45,10 @@ TOKEN_STEPS: list[type[TokenStep]] = [
 
 
 def named_steps(source: Source) -> list[NamedStep]:
-    return [part for call in source.steps for part in msgspec.convert(call.options, STOCK_STEPS[call.name]).parts()]
+    steps: list[NamedStep] = []
+    for call in source.steps:
+        steps += stock_parts(call) if call.name in STOCK_STEPS else [OwnStep(call, source.max_document_size)]
+    return steps
 
 
 def _asked_by(source: Source) -> list[TextStep]:

@@ -18,6 +18,9 @@ class NamedStep(TextStep, frozen=True, kw_only=True):
         """The steps that run for it."""
         return [self]
 
+    def check(self) -> None:
+        """On the driver, before any work."""
+
     def apply(self, batch: Batch) -> Batch:
         """The reasons for which it drops rows are counted under its name, as `c4/curly_bracket`."""
         raise NotImplementedError

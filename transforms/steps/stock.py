@@ -1,5 +1,8 @@
 """The steps that come with Tokenloom. Each imports its heavy libraries only where it uses them."""
 
+import msgspec
+
+from corpusio.settings.source import StepCall
 from transforms.steps.html import Html
 from transforms.steps.language import Language
 from transforms.steps.named import NamedStep
@@ -21,3 +24,7 @@ _STEPS: list[type[NamedStep]] = [
     RepeatedLines,
 ]
 STOCK_STEPS = {kind.name: kind for kind in _STEPS}
+
+
+def stock_parts(call: StepCall) -> list[NamedStep]:
+    return msgspec.convert(call.options, STOCK_STEPS[call.name]).parts()

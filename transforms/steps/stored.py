@@ -25,20 +25,10 @@ Changes = list[tuple[str, Batch]]  # to rows that stay, after "", and to those t
 Run = Callable[[Batch, np.ndarray], Batch]  # given each row's number. Numbers rise from call to call
 
 _NUMBER = "\0number"
+_GONE = ...  # in place of a field that the step removed
 _HEAD = struct.Struct("<QQ")  # a frame's size and checksum
-_CLASSES = {
-    "Batch",
-    "Cursor",
-    "BadRow",
-    "Page",
-    "Raw",
-    "range",
-    "dtype",
-    "ndarray",
-    "_frombuffer",
-    "_reconstruct",
-    "scalar",
-}
+_OF_NUMPY = {"dtype", "ndarray", "_frombuffer", "_reconstruct", "scalar"}
+_CLASSES = {"Batch", "Cursor", "BadRow", "Page", "Raw", "Digits", "range", "Ellipsis", *_OF_NUMPY}
 _MODULES = {"corpusio", "msgspec", "builtins", "numpy"}
 
 
@@ -87,17 +77,22 @@ def _changes(step: Step, batch: Batch) -> Changes:
         if "fields" in columns:
             pairs = zip(before["fields"], columns["fields"], strict=True)
             columns["fields"] = [
-                {k: v for k, v in new.items() if k not in old or old[k] is not v} for old, new in pairs
+                {k: v for k, v in (dict.fromkeys(old, _GONE) | new).items() if k not in old or old[k] is not v}
+                for old, new in pairs
             ]
         changes.append((reason, Batch(columns, part.tokens, part.bounds)))
     return changes
+
+
+def _updated(fields: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in (fields | changes).items() if value is not _GONE} if changes else fields
 
 
 def _changed(batch: Batch, part: Batch) -> Batch:
     rows = _rows_of(batch, part)
     columns = rows.columns | part.columns
     if "fields" in part:
-        columns["fields"] = [old | new for old, new in zip(rows["fields"], part["fields"], strict=True)]
+        columns["fields"] = list(map(_updated, rows["fields"], part["fields"]))
     return Batch(columns, part.tokens, part.bounds)
 
 
