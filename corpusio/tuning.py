@@ -56,7 +56,7 @@ LEAST_COUNTED_BYTES = 1 << 18  # so that a small validation budget is met at the
 MARKS_BITS = 16  # of a document's number, that one file of marks covers
 SPOOL_BYTES = 32 << 20  # so that a shard's task reads little of its neighbours' rows
 GATHERED_TOKENS = 4 << 20  # of packed rows that are held at once
-MOST_JOINED_TOKENS = 32 << 20  # of chunks that are held at once, or one document's
+MOST_JOINED_TOKENS = 32 << 20  # of chunks that are held at once, besides one document's
 
 # Exchanges
 BUCKET_BYTES = 48 << 20  # the aim, which leaves room for a low estimate

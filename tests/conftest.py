@@ -3,7 +3,7 @@ import signal
 
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.servers", "tests.fixtures", "tests.jobs.support"]
+pytest_plugins = ["tests.servers", "tests.fixtures", "tests.jobs.support", "tests.jobs.code"]
 
 # Cloud clients would otherwise ask a metadata address for credentials.
 os.environ.update(

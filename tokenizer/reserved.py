@@ -1,6 +1,7 @@
 """Control tokens, whose ids no text may give unless its source allows special tokens, and the one to pad with."""
 
 import re
+from collections.abc import Sequence
 
 from corpusio.settings.jobs import MixSource
 from tokenizer.encode import get_encoder
@@ -31,13 +32,13 @@ def _written(sources: tuple[MixSource, ...]) -> str:
     return " ".join(" ".join([text, *(own[name] for name in own if name in text)]) for text, own in chats)
 
 
-def spare_id(spec: TokenizerSpec, sources: tuple[MixSource, ...]) -> int | None:
+def spare_id(spec: TokenizerSpec, sources: tuple[MixSource, ...], taken: Sequence[int] = ()) -> int | None:
     """A control token that is no marker, and that these sources will not give. First choice is the pad token."""
     written = _written(sources)
     free = {
         id: token
         for id, token in sorted(control_tokens(spec).items())
-        if id not in (spec.eos_id, spec.bos_id) and token not in written and not _BUSY.search(token)
+        if id not in (spec.eos_id, spec.bos_id, *taken) and token not in written and not _BUSY.search(token)
     }
     choices = [
         *(id for id in free if id == spec.pad_id),

@@ -28,6 +28,7 @@ def encode_rows(
         if row.input_ids is not None:
             return np.array(row.input_ids, np.int64)
         ids = next(encoded[row.source])
+        opens, closes = (True, True) if row.source in folder.with_fim else (opens, closes)
         start, stop = unmarked(ids, layout.beside, specs.get(row.source, spec), opens, closes)
         return np.concatenate([layout.prefix * opens, ids[start:stop], layout.suffix * closes]).astype(np.int64)
 

@@ -91,6 +91,7 @@ class TrainTokenizerKeywords(ReadKeywords, VerifyKeywords, total=False):
     dropout: float | None
     no_prefix_space: bool | None
     special_tokens: str | Sequence[str] | None
+    code_tokens: bool | None
     sample_size: int | float | str | None
     seed: int | None
     unit: Literal["documents", "bytes", "chars", "words", "tokens"] | None
@@ -116,6 +117,7 @@ class PrepareKeywords(ReadKeywords, VerifyKeywords, total=False):
     drop_remainder: bool | None
     pack: int | float | str | None
     pad_token: str | None
+    fim_tokens: str | Sequence[str] | None
     markers: Literal["auto", "eos", "bos", "both", "none"] | None
     eos_token: str | None
     units_per_shard: int | float | str | None
@@ -138,5 +140,6 @@ class PrepareKeywords(ReadKeywords, VerifyKeywords, total=False):
     max_epochs: float | None
     allow_special: bool | None
     epochs: int | None
+    fim: float | None
     overwrite: bool | None
     cache: str | PathLike[str] | None

@@ -7,7 +7,9 @@ An identity rests on how a source is cut into slices, so the piece sizes in corp
 import numpy as np
 
 from corpusio.sources.files import Slice
-from transforms.hashing import grouped, hash_numbers, mixed, salt
+from transforms.hashing import grouped, hash_numbers, mixed, salt, scramble
+
+PLAIN, PREFIX_FIRST, SUFFIX_FIRST = range(3)  # the orders in which --fim writes an example
 
 
 def identities(source: str, own_validation: bool, part: Slice, positions: np.ndarray) -> np.ndarray:
@@ -44,3 +46,17 @@ def piece_order(pieces: int, seed: int, source: str) -> list[int]:
 def packed_row_keys(rows: int, seed: int, first: int) -> np.ndarray:
     """A packing window's rows are written in their order. It begins with example number `first` of its stream."""
     return mixed(np.arange(rows), salt(seed, "pack", first))
+
+
+def fim_picks(
+    identities: np.ndarray, seed: int, epochs: np.ndarray, chunks: np.ndarray, chars: np.ndarray, rate: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's order, and two cuts from 0 to its `chars`, ascending. Those of a PLAIN one are at its end.
+
+    Epochs count over the whole chain. A higher rate rearranges the same examples in the same way, and more.
+    """
+    own = scramble(mixed(identities, salt(seed, "fim")) ^ mixed(epochs.astype(np.int64) << 32 | chunks, salt("use")))
+    choice, order, *cuts = (mixed(own, salt("fim", number)) for number in range(4))
+    orders = np.where((choice >> np.uint64(11)) / 2**53 < rate, np.where(order % 2, SUFFIX_FIRST, PREFIX_FIRST), PLAIN)
+    places = np.sort(np.column_stack(cuts) % (chars.astype(np.uint64) + 1)[:, None]).astype(np.int64)
+    return orders, np.where(orders[:, None] == PLAIN, chars[:, None], places)

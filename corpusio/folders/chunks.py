@@ -1,6 +1,8 @@
 """Finding the chunks of a packed folder's cut documents, which lie anywhere in their packing window."""
 
 from collections.abc import Iterator
+from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -11,35 +13,43 @@ from corpusio.folders.prepared import PreparedFolder
 from corpusio.manifests.manifest import Shard
 from corpusio.messages.errors import DamagedFile
 
+_COLUMNS = ["source", "document", "chunk", "last", "tokens"]
 
-def _columns(folder: PreparedFolder, shard: Shard) -> Iterator[list[np.ndarray]]:
-    names = ["document", "chunk", "last", "tokens"]
-    return ([index.column(batch, name) for name in names] for batch in folder.index(shard, names))
+Entry = dict[str, Any]  # a row of an index
+Key = tuple[int, int]  # a document and a chunk
 
 
-def cut_documents(folder: PreparedFolder, shard: Shard) -> Iterator[np.ndarray]:
-    """The ids, markers included, of each cut document whose first chunk is in the shard, in that order."""
-    size, (start, stop) = folder.layout.pack or 0, shard.windows
-    stream = folder.streams(shard.split)[shard.name]
+def _keys(folder: PreparedFolder, shard: Shard) -> Iterator[Key]:
+    for batch in folder.index(shard, ["document", "chunk"]):
+        yield from zip(batch["document"].to_pylist(), batch["chunk"].to_pylist(), strict=True)
+
+
+def _cut(folder: PreparedFolder, shard: Shard, documents: list[int] | None = None) -> Iterator[tuple[Key, Entry]]:
+    """The chunks of some documents, or else those that are not the last of theirs."""
+    for batch in folder.index(shard, _COLUMNS):
+        own = np.isin(index.column(batch, "document"), documents) if documents else ~index.column(batch, "last")
+        yield from (((entry["document"], entry["chunk"]), entry) for entry in batch.filter(own).to_pylist())
+
+
+def later_chunks(folder: PreparedFolder, shard: Shard) -> Iterator[tuple[Entry, np.ndarray]]:
+    """For each text that begins in the shard and is cut, in that order: its other chunks, with their ids."""
+    (start, stop), stream = shard.windows, folder.streams(shard.split)[shard.name]
     near = [each for each in stream if start < each.packed_before + each.packed_rows and each.packed_before < stop]
-    begun = [document[(chunk == 0) & ~last] for document, chunk, last, _ in _columns(folder, shard)]
-    wanted = np.concatenate(begun)
-    lengths = dict.fromkeys(wanted.tolist(), 0)
-    for each in near:
-        for document, _, _, tokens in _columns(folder, each):
-            own = np.isin(document, wanted)
-            for number, count in zip(document[own].tolist(), tokens[own].tolist(), strict=True):
-                lengths[number] += count
-    turns = np.cumsum(list(lengths.values())) // tuning.MOST_JOINED_TOKENS
+    begun = [key for key, entry in _cut(folder, shard) if not entry["chunk"]]
+    documents = [document for document, _ in begun]
+    entries, wanted = {key: entry for each in near for key, entry in _cut(folder, each, documents)}, list[Key]()
+    for document, first in begun:
+        for chunk in count(first + 1):
+            if (entry := entries.get((document, chunk))) is None:
+                raise DamagedFile(shard.index_path, "a document lacks one of its chunks")
+            wanted.append((document, chunk))
+            if entry["last"]:
+                break
+    turns = np.cumsum([entries[key]["tokens"] for key in wanted]) // tuning.MOST_JOINED_TOKENS
     for turn in np.unique(turns):
-        ids = {number: np.empty(lengths[number], folder.layout.dtype) for number in wanted[turns == turn].tolist()}
+        keys = [wanted[number] for number in (turns == turn).nonzero()[0].tolist()]
+        ids: dict[Key, Any] = dict.fromkeys(keys)
         for each in near:
-            reader = example_ids(folder, each)
-            for document, chunk, _, _ in _columns(folder, each):
-                starts = (chunk * np.int64(size)).tolist()
-                for number, first, own in zip(document.tolist(), starts, reader, strict=False):
-                    if number in ids:
-                        if first + len(own) > len(ids[number]):
-                            raise DamagedFile(each.index_path, "a document lacks one of its chunks")
-                        ids[number][first : first + len(own)] = own
-        yield from ids.values()
+            pairs = zip(_keys(folder, each), example_ids(folder, each), strict=False)
+            ids |= {key: own.copy() for key, own in pairs if key in ids}
+        yield from ((entries[key], ids[key]) for key in keys)

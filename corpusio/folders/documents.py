@@ -1,7 +1,7 @@
-"""The one reader of a prepared folder's documents: whole and without markers, however they were cut or packed."""
+"""The one reader of a prepared folder's documents: whole and without markers, however they were cut or rearranged."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice, repeat
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from corpusio import tuning
 from corpusio.batches.batch import Batch, Cursor
 from corpusio.batches.columns import HASH
-from corpusio.folders.chunks import cut_documents
+from corpusio.folders.chunks import later_chunks
 from corpusio.folders.ids import example_ids
 from corpusio.folders.prepared import PreparedFolder
+from corpusio.folders.rearranged import in_order, original_text
 from corpusio.formats.base import TextRow
 from corpusio.manifests.manifest import Shard
+from corpusio.messages.errors import DamagedFile
 
 Decode = Callable[[np.ndarray], str]
 
@@ -25,7 +27,7 @@ class _Stored(NamedTuple):
     line: int  # its row of its shard, from 1
     entry: dict[str, Any]  # in the index
     row: TextRow | None  # if the folder has text
-    content: str | list[int] | np.ndarray  # its exact text, or else its ids with their markers
+    ids: list[int] | np.ndarray | None  # with markers. None if its row's text says it all
 
 
 _Documents = Iterator[tuple[_Stored, str]]  # each one's first example, and its whole text
@@ -42,7 +44,7 @@ def read_documents(folder: PreparedFolder, shard: Shard, decode: Decode) -> Iter
     - `original`: the index's hash, which is of the text before a budget or a tokenizer took anything from it.
     """
     held, size = list[tuple[_Stored, str]](), 0
-    for document in (_packed if folder.layout.pack else _consecutive)(folder, shard, decode):
+    for document in _documents(folder, shard, decode):
         held.append(document)
         if (size := size + len(document[1])) >= _BATCH_CHARS or len(held) == tuning.MAX_BATCH_ROWS:
             yield _batch(folder, held, document[0].line)
@@ -84,40 +86,37 @@ def _examples(folder: PreparedFolder, start: Shard) -> Iterator[_Stored]:
         batches, ids = folder.index(shard, [*_INDEXED, "hash", "chunk", "last"]), example_ids(folder, shard)
         entries = (entry for batch in batches for entry in batch.to_pylist())
         for line, (entry, row) in enumerate(zip(entries, rows, strict=False), 1):
-            if row is None:
-                yield _Stored(line, entry, row, next(ids))
-            else:
-                is_whole = entry["last"] and not entry["chunk"]
-                yield _Stored(line, entry, row, row.text if is_whole else row.input_ids or row.text)
+            yield _Stored(line, entry, row, next(ids) if row is None else row.input_ids)
 
 
-def _consecutive(folder: PreparedFolder, shard: Shard, decode: Decode) -> _Documents:
-    layout, first, texts, ids = folder.layout, None, list[str](), list[np.ndarray]()
-    for number, example in enumerate(_examples(folder, shard), 1):
-        content, opens, closes = example.content, not example.entry["chunk"], example.entry["last"]
-        if first := example if opens else first:
-            if isinstance(content, str):
-                texts.append(content)
-            else:
-                unmarked = content[len(layout.prefix) * opens : len(content) - len(layout.suffix) * closes]
-                ids.append(np.asarray(unmarked, layout.dtype))
-            if ids and (closes or layout.unit != "tokens"):  # a cut between ids may fall inside a character
-                texts.append(decode(np.concatenate(ids)))
-                ids = []
-            if closes:
-                yield first, "".join(texts)
-                first, texts = None, []
-        if number >= shard.examples and not first:
-            return
+def _content(folder: PreparedFolder, example: _Stored) -> str | np.ndarray:
+    """Its exact text or else its ids, in their own order and without markers."""
+    layout, (_, entry, row, ids) = folder.layout, example
+    opens, closes, has_fim = not entry["chunk"], entry["last"], entry["source"] in folder.with_fim
+    if row and (ids is None or (opens and closes)) and (text := original_text(folder, row)) is not None:
+        return text
+    assert ids is not None
+    own = ids[len(layout.prefix) * (opens or has_fim) : len(ids) - len(layout.suffix) * (closes or has_fim)]
+    return in_order(np.asarray(own, layout.dtype), layout.code_tokens) if has_fim else np.asarray(own, layout.dtype)
 
 
-def _packed(folder: PreparedFolder, shard: Shard, decode: Decode) -> _Documents:
-    cut, before, after = cut_documents(folder, shard), len(folder.layout.prefix), len(folder.layout.suffix)
-    for example in islice(_examples(folder, shard), shard.examples):
-        if example.entry["chunk"]:
+def _text(folder: PreparedFolder, chunks: list[_Stored], decode: Decode) -> str:
+    contents: list[Any] = [_content(folder, each) for each in chunks]
+    if len(contents) > 1 and folder.layout.unit == "tokens":  # a cut between ids may fall inside a character
+        contents = [np.concatenate(contents)]
+    return "".join(each if isinstance(each, str) else decode(each) for each in contents)
+
+
+def _documents(folder: PreparedFolder, shard: Shard, decode: Decode) -> _Documents:
+    examples, left = _examples(folder, shard), shard.examples
+    packed = (_Stored(0, entry, None, ids) for entry, ids in later_chunks(folder, shard))
+    while left > 0:
+        chunks, left = [next(examples)], left - 1
+        if chunks[0].entry["chunk"]:
             continue
-        content = example.content if example.entry["last"] else next(cut)
-        yield (
-            example,
-            content if isinstance(content, str) else decode(np.asarray(content[before : len(content) - after])),
-        )
+        while not chunks[-1].entry["last"]:
+            if (following := next(packed if folder.layout.pack else examples, None)) is None:
+                raise DamagedFile(shard.index_path, "a document lacks one of its chunks")
+            chunks.append(following)
+            left -= not folder.layout.pack
+        yield chunks[0], _text(folder, chunks, decode)

@@ -35,6 +35,7 @@ class PreparedFolder:
         self.id_formats = [each for each in self.formats if each.holds_ids]
         self.default_format = (self.id_formats or self.formats)[0]  # the one whose offsets are meant
         self.has_text = TEXT_FORMAT in self.layout.formats
+        self.with_fim = {source.name for source in self.settings.sources if source.fim}
         self._streams, self._checks = manifest.streams(), checks
 
     @classmethod
@@ -106,6 +107,10 @@ class PreparedFolder:
             ends = position + np.cumsum(tokens := index.column(batch, "tokens"))
             yield ends - tokens
             position = int(ends[-1])
+
+    def rearranges(self, sources: np.ndarray) -> np.ndarray:
+        """Whether each example is of a source with --fim. Then it has its own markers, even as a chunk."""
+        return np.isin(sources, list(self.with_fim))
 
     def hashes(self, shard: Shard) -> np.ndarray:
         """For each example, the hash of the whole document that it is from."""

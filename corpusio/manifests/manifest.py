@@ -168,6 +168,19 @@ class TokenizerUsed(Struct, frozen=True):
 Beside = tuple[Whole | None, Whole | None]  # the marker just before a text's ids, and the one just after them
 
 
+Token = tuple[str, Whole]  # its spelling and id
+
+
+class CodeTokens(Struct, frozen=True, omit_defaults=True):
+    """Those that a job writes."""
+
+    fim: tuple[Token, ...] = ()  # before a prefix, a suffix and a middle
+
+    @property
+    def ids(self) -> list[int]:
+        return [id for _, id in self.fim]
+
+
 class Layout(Struct, frozen=True, kw_only=True):
     """What a format must know to write or read a shard."""
 
@@ -185,6 +198,7 @@ class Layout(Struct, frozen=True, kw_only=True):
     masks_padding: bool = False  # by mask files, and by naming the pad token in the folder's tokenizer
     eos_in_text: bool = False  # whether that id may also stand inside a document, as at the end of a chat's turn
     token_columns: dict[str, str] = {}  # those beside the ids, each with its NumPy type
+    code_tokens: CodeTokens = CodeTokens()
 
     def extent(self, shard: Shard, padded: bool = True) -> range:
         """The positions of a shard's examples in their stream."""

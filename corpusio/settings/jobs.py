@@ -42,6 +42,10 @@ class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
     epochs: Annotated[
         int | None, option(Group.MIX, "Take all of a source so many times, with no budget.", least=1, most=1000)
     ] = None
+    fim: Annotated[
+        float,
+        option(Group.EXAMPLES, "The share of examples to rearrange for filling in the middle.", metavar="RATE", most=1),
+    ] = 0.0
 
     @property
     def gives_special(self) -> bool:
@@ -137,6 +141,15 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
         str | None,
         option(Group.EXAMPLES, "What fills a packed row. Default: a spare special token, else end of text."),
     ] = None
+    fim_tokens: Annotated[
+        tuple[str, ...],
+        option(
+            Group.EXAMPLES,
+            "The tokens before a prefix, a suffix and a middle. Default: found by their usual spellings.",
+            kind="names",
+            metavar="P,S,M",
+        ),
+    ] = ()
     markers: Annotated[
         Literal["auto", "eos", "bos", "both", "none"],
         option(Group.EXAMPLES, "Ids around each document. auto: end of text, and a start if the tokenizer adds one."),
@@ -236,6 +249,9 @@ class TrainTokenizerSettings(Reading, frozen=True, kw_only=True):
             Group.VOCABULARY, "Replace the special tokens. Each is TOKEN or ROLE=TOKEN, as eos=<end>.", kind="names"
         ),
     ] = ()
+    code_tokens: Annotated[
+        bool, option(Group.VOCABULARY, "Also add the special tokens that prepare's --fim and --group-by write.")
+    ] = False
     sample_size: Annotated[
         int | Literal["all"] | None,
         option(

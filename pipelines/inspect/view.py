@@ -111,7 +111,8 @@ class SplitView:
     def positions_of(self, entry: IndexEntry) -> range:
         """The example's tokens, with its document's marker where this format puts it."""
         start, stop = entry.position, entry.position + entry.tokens
-        return range(start - (entry.chunk == 0), stop - entry.last) if self.markers_lead else range(start, stop)
+        opens, closes = (True, True) if entry.source in self.folder.with_fim else (entry.chunk == 0, entry.last)
+        return range(start - opens, stop - closes) if self.markers_lead else range(start, stop)
 
     def packed_row_of(self, entry: IndexEntry) -> int | None:
         """The number of the example's packed row in the split."""

@@ -50,6 +50,7 @@ class Ledger:
     rules: tuple[Rule, ...] = ()  # those that add columns
     counted: float = 0  # the share of its texts whose units are counted, from the lowest validation key up
     store_ids: StoreIds = StoreIds.WITH_LEDGER
+    epochs: int = 1  # whose units are counted, where they differ. Those after the first are in `later`
 
     @property
     def feed(self) -> Feed:
@@ -58,7 +59,13 @@ class Ledger:
     @property
     def markers(self) -> int:
         """Units of each document that the files leave out, since the format decides them."""
-        return self.shaping.markers if self.shaping.unit == "tokens" and not self.shaping.drop_remainder else 0
+        shaping = self.shaping
+        return shaping.markers if shaping.unit == "tokens" and not (shaping.drop_remainder or shaping.fim) else 0
+
+    @property
+    def epochs_differ(self) -> bool:
+        """In their units."""
+        return bool(self.shaping.fim) and self.shaping.unit == "tokens"
 
     @cached_property
     def _steps(self) -> list[TokenStep]:
@@ -69,12 +76,13 @@ class Ledger:
 
     @cached_property
     def key(self) -> str:
-        units = self.counted and (self.counted, key_of("", self._steps), self.counted < 1 and self.seed)
+        units = self.counted and (self.counted, key_of("", self._steps), self.counted < 1 and self.seed, self.epochs)
         return checkpoint_key("ledger", self.input, self.feed.own_validation, self.rules, units)
 
     @cached_property
     def dtype(self) -> np.dtype:
         added = {name: kind for rule in self.rules for name, kind in rule.columns.items()}
+        added |= {"later": ("<i8", (self.epochs - 1,))} if self.epochs > 1 else {}
         return row_type(*_COLUMNS, **added, **({"original": HASH} if self.feed.own_validation else {}))
 
     @contextmanager
@@ -93,12 +101,13 @@ class Ledger:
             yield lambda batch: reduce(lambda batch, run: run(batch, batch["document"]), runs, batch)
         storage.delete(spent)  # so that what the task writes can take their pages
 
-    def units(self, documents: Batch, whole_steps: Callable[[Batch], Batch]) -> np.ndarray:
+    def units(self, documents: Batch, whole_steps: Callable[[Batch], Batch], epoch: int = 0) -> np.ndarray:
         keys = validation_keys(documents["hash"], self.seed, self.feed.source.name)
         units = (keys / 2**64 <= self.counted).astype(np.int64)
         if self.shaping.unit == "documents":
             return units
-        examples = self._steps[-1](whole_steps(documents.take(units.nonzero()[0])))
+        counted = documents.add(use=np.full(len(units), epoch)).take(units.nonzero()[0])
+        examples = self._steps[-1](whole_steps(counted))
         rows = examples["document"] - documents["document"][0]
         found = np.bincount(rows, examples["units"], len(units)).astype(np.int64)
         return np.where(np.bincount(rows, minlength=len(units)) > 0, found, -units)
@@ -144,6 +153,8 @@ def measure_piece(ledgers: list[Ledger], task: Task[Piece]) -> Measured:
         for documents in ledger.reader.documents(task, []):
             rows = ledger.measure(documents, result.found)
             rows["units"] = ledger.units(documents, whole_steps) if whole_steps else 0
+            for epoch in range(1, ledger.epochs):
+                rows["later"][:, epoch - 1] = ledger.units(documents, whole_steps, epoch) if whole_steps else 0
             sink.write(rows.view(np.uint8))
             result.documents += len(rows)
             result.bytes += sum(len(text) if text.isascii() else len(text.encode()) for text in documents["text"])

@@ -72,7 +72,8 @@ class Sample:
         numbers = [task.number for task in self.pieces]
         measured = [each for number in numbers for each in self.measured[number]]
         documents, size = sum(each.documents for each in measured), sum(each.bytes for each in measured)
-        return Totals(documents, size, sum(map(self.units, numbers)), self.ledger.counted)
+        epochs = self.ledger.epochs * self.ledger.epochs_differ
+        return Totals(documents, size, sum(map(self.units, numbers)), self.ledger.counted, epochs)
 
     def aim(self, budget: int | None, rules: list[Rule], count_all: bool) -> None:
         """Grow to serve a budget. Validation counts only its lowest texts, which spares encoding the rest."""

@@ -1,6 +1,7 @@
 """Running the rules: each is settled over the ledgers, as those before it judge them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -115,6 +116,12 @@ class JobLedgers:
 
     def widen(self, feeds: Iterable[int]) -> bool:
         self._widened |= any([self.samples[feed].widen() for feed in feeds])  # noqa: C419 - each must be asked
+        return self._widened
+
+    def count_epochs(self, epochs: dict[int, int]) -> bool:
+        for feed, count in epochs.items():
+            if (ledger := self.samples[feed].ledger).epochs_differ and count > ledger.epochs:
+                self.samples[feed].ledger, self._widened = replace(ledger, epochs=count), True
         return self._widened
 
     def add_up(self, label: str, feeds: list[int], work: Work) -> dict[int, np.ndarray]:

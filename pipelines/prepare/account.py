@@ -16,6 +16,7 @@ from pipelines.prepare.encode import Account, Encoded
 from pipelines.prepare.kept_fields import Types
 from pipelines.prepare.plan import Plan
 from transforms.rules.base import Rule
+from transforms.rules.budget import Budget
 from transforms.rules.seen import SEEN
 from transforms.rules.verdicts import TRAIN, VALIDATION
 
@@ -59,6 +60,7 @@ def add_splits(manifest: Manifest, plan: Plan, ledgers: JobLedgers, encoded: Enc
     for shard in manifest.shards:
         for name, counts in shard.counts.items():
             held[shard.split, name] += counts
+    allowed = next((rule.allowed for rule in ledgers.rules if isinstance(rule, Budget)), {})
     for number, feed in enumerate(plan.feeds):
         entry, accounts = manifest.sources[feed.source_number], encoded.accounts[number].values()
         verdicts = sum((Counter(each.verdicts) for each in accounts), Counter())
@@ -74,7 +76,7 @@ def add_splits(manifest: Manifest, plan: Plan, ledgers: JobLedgers, encoded: Enc
             known = next((has for rule in ledgers.rules if (has := rule.has(split, number)) is not None), None)
             available = got if known is None else sum(known)
             if asked is not None:
-                limit = asked if known is None else feed.allowed(known) if split == TRAIN else available
+                limit = asked if known is None else allowed[number] if split == TRAIN else available
                 _check_budget(plan, entry.name, split, asked, min(asked, limit), got)
             # The unread pieces are taken to be like the sample, before validation took its part of that.
             share, held_out = ledgers.samples[number].share if split == TRAIN and asked else 1, feed.validation or 0

@@ -61,11 +61,12 @@ class _Encoding:
     judge: Judge
 
 
-def _epochs(documents: Batch) -> Iterator[tuple[range, Batch]]:
+def _epochs(documents: Batch, each_differs: bool) -> Iterator[tuple[range, Batch]]:
     """Runs of epochs that take the same documents. A document's cap holds only in its last."""
     epochs, caps = documents["epochs"], documents["cap"]
-    for start, stop in pairwise(sorted({0, *np.unique(epochs).tolist(), *(epochs[caps < NO_CAP] - 1).tolist()})):
-        capped = documents.add(cap=np.where(epochs == stop, caps, NO_CAP))
+    ends = sorted({0, *np.unique(epochs).tolist(), *(epochs[caps < NO_CAP] - 1).tolist()})
+    for start, stop in pairwise(range(ends[-1] + 1) if each_differs else ends):
+        capped = documents.add(cap=np.where(epochs == stop, caps, NO_CAP), use=start + documents["used"])
         yield range(start, stop), capped.take((epochs >= stop).nonzero()[0])
 
 
@@ -108,7 +109,7 @@ def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[
                 account.units_cut[split] += int(part["remainder"][members].sum()) if "remainder" in part else 0
 
     def spooled(documents: Batch, split: str) -> Iterator[pa.RecordBatch]:
-        for epochs, chosen in _epochs(documents):
+        for epochs, chosen in _epochs(documents, each_differs=bool(feed.source.fim)):
             examples = _as_spooled(through(each_use, chosen), plan.spool_schema, feed.source.language)
             if 0 in epochs:
                 count_dropped(examples)

@@ -16,7 +16,7 @@ from pipelines.execution import Execution
 from pipelines.inputs import Input, files_of, written_before
 from transforms.feeds import Feed, make_feeds, own_validation
 
-_NOT_READING = ("name", "path", "dataset", "split", "language", "max_document_size")
+_NOT_READING = ("name", "path", "dataset", "split", "language", "max_document_size", "fim")
 
 
 def list_feeds(settings: PrepareSettings, chain: list[Phase], execution: Execution) -> tuple[list[Feed], list[Input]]:

@@ -34,7 +34,7 @@ def check_packing(settings: PrepareSettings) -> None:
 
 
 def packed_layout(layout: Layout, settings: PrepareSettings, tokenizer: TokenizerSpec) -> Layout:
-    chosen = tokenizer.pad_id if settings.pad_token else spare_id(tokenizer, settings.sources)
+    chosen = tokenizer.pad_id if settings.pad_token else spare_id(tokenizer, settings.sources, layout.code_tokens.ids)
     pad_id = next((id for id in (chosen, tokenizer.eos_id) if id is not None), None)
     pads = any(FORMATS[name].pads for name in layout.formats)
     if pad_id is None and pads:

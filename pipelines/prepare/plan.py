@@ -14,9 +14,11 @@ from corpusio.formats import FORMATS
 from corpusio.manifests.manifest import Beside, FileVersion, Layout, TokenizerUsed
 from corpusio.messages.errors import UsageError
 from corpusio.settings.jobs import TEXT_FORMAT, PrepareSettings
+from pipelines.prepare.code import check_code
 from pipelines.prepare.kept_fields import check_kept_fields
 from pipelines.prepare.packing import check_packing, packed_layout
 from pipelines.shards.write import check_shard
+from tokenizer.code_tokens import with_code_tokens
 from tokenizer.load import load_tokenizer
 from tokenizer.reserved import gives_eos
 from tokenizer.saved import with_chats
@@ -93,6 +95,7 @@ class Plan:
 def resolve(settings: PrepareSettings) -> PrepareSettings:
     """The settings with their defaults filled in, unless they cannot go together."""
     check_packing(settings)
+    check_code(settings)
     unit = settings.unit or ("tokens" if settings.tokenizer else "words")
     formats = tuple(name for name in FORMATS if name in settings.format)
     with_ids = [name for name in formats if FORMATS[name].holds_ids]
@@ -199,6 +202,8 @@ def make_plan(settings: PrepareSettings, feeds: list[Feed]) -> Plan:
         layout = replace(
             layout, eos_id=tokenizer.eos_id, bos_id=tokenizer.bos_id, max_id=tokenizer.max_id, tokenizer=name
         )
+        tokenizer, code_tokens = with_code_tokens(tokenizer, settings)
+        layout = replace(layout, code_tokens=code_tokens)
         layout = packed_layout(layout, settings, tokenizer) if settings.pack else layout
         if any(feed.source.gives_special for feed in feeds):
             layout = replace(layout, beside=_beside(layout), eos_in_text=gives_eos(tokenizer, settings.sources))
@@ -217,6 +222,8 @@ def make_plan(settings: PrepareSettings, feeds: list[Feed]) -> Plan:
         suffix=layout.suffix,
         beside=layout.beside,
         keep_text=TEXT_FORMAT in settings.format,
+        seed=settings.seed,
+        code_tokens=layout.code_tokens,
     )
     layout = replace(layout, token_columns=_token_columns(settings, shaping))
     plan = Plan(settings, feeds, shaping, layout, consulted(settings))

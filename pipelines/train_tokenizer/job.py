@@ -28,9 +28,10 @@ from pipelines.train_tokenizer.fit import Files, fit
 from pipelines.train_tokenizer.sample import Drawn, draw, mix, texts_of
 from pipelines.train_tokenizer.words import count_words
 from tokenizer import hub
+from tokenizer.code_tokens import CODE_TOKENS
 from tokenizer.encode import Encoder, get_encoder
 from tokenizer.load import spec_from_bytes
-from tokenizer.train import resolve, train
+from tokenizer.train import SPECIAL_TOKENS, resolve, train
 from tokenizer.words import has_ffbpe
 from transforms.count import count_text
 from transforms.segment import Segmenter
@@ -40,10 +41,14 @@ log = logging.getLogger("tokenloom")
 SAMPLE_SIZE = {"bpe": 100_000_000, "unigram": 10_000_000}  # Unigram's trainer is far slower, above all without spaces
 
 
+def _special_tokens(settings: TrainTokenizerSettings) -> tuple[str, ...]:
+    return (settings.special_tokens or SPECIAL_TOKENS[settings.model]) + CODE_TOKENS * settings.code_tokens
+
+
 def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution) -> TrainedTokenizer:
     if (output := execution.output) is None:
         raise UsageError("There is nowhere to save the tokenizer. Add --output DIR.")
-    vocab_size = resolve(settings.model, settings.vocab_size, settings.dropout, settings.special_tokens or None)[0]
+    vocab_size = resolve(settings.model, settings.vocab_size, settings.dropout, _special_tokens(settings))[0]
     settings = replace(settings, vocab_size=vocab_size, sample_size=settings.sample_size or SAMPLE_SIZE[settings.model])
     if settings.sample_size == "all" and settings.model == "unigram":
         raise UsageError(
@@ -96,7 +101,7 @@ def _train(
         vocab_size=settings.vocab_size,
         dropout=settings.dropout,
         prefix_space=not settings.no_prefix_space,
-        special_tokens=settings.special_tokens or None,
+        special_tokens=_special_tokens(settings),
     )
     try:
         with Runner(execution, rough_size(listed), urls_of(listed, job.scratch, kept), job.scratch, [kept]) as runner:

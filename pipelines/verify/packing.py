@@ -22,12 +22,15 @@ class PackingCheck:
         self._end = layout.extent(shard).start  # of the examples so far
         self._cut, self._opens = 0, [np.empty(0, bool)]
 
-    def real_tokens(self, columns: dict[str, np.ndarray]) -> np.ndarray:
-        """For each position up to the end of the index's next examples, whether it is no padding."""
+    def real_tokens(self, columns: dict[str, np.ndarray], full: np.ndarray) -> np.ndarray:
+        """For each position up to the end of the index's next examples, whether it is no padding.
+
+        Those that are `full` must fill a row.
+        """
         starts, lengths, size = columns["position"], columns["tokens"], self._size
         gaps, opens = starts - np.append(self._end, (starts + lengths)[:-1]), starts % size == 0
         astray = (gaps < 0) | (gaps >= np.where(opens, size, 1)) | (starts % size + lengths > size) | (lengths < 1)
-        if astray.any() or (lengths[~columns["last"]] != size).any():
+        if astray.any() or (lengths[full] != size).any():
             raise DamagedFile(self._shard.index_path, f"its examples do not lie in rows of {size:,} tokens")
         self._end = int(starts[-1] + lengths[-1])
         self._cut += int(((columns["chunk"] == 0) & ~columns["last"]).sum())

@@ -60,9 +60,9 @@ def _check_shard_size(folder: PreparedFolder) -> Iterator[str]:
             yield f"{name} {split} has more shards than its units_per_shard gives"
 
 
-def fits_max_length(settings: PrepareSettings, columns: dict[str, np.ndarray]) -> bool:
-    """Whether some examples of an index were cut as the settings say."""
-    cut, length = ~columns["last"], settings.pack or settings.max_length
+def fits_max_length(settings: PrepareSettings, columns: dict[str, np.ndarray], cut: np.ndarray) -> bool:
+    """Whether some examples of an index were cut as the settings say. Those that are `cut` end for want of room."""
+    length = settings.pack or settings.max_length
     if length is None or settings.unit not in columns:
         return length is None and not cut.any() and not settings.drop_remainder
     units, full = columns[settings.unit], cut | settings.drop_remainder

@@ -13,6 +13,7 @@ from corpusio.batches.batch import offsets
 from corpusio.folders import index
 from corpusio.folders.ids import IdReader
 from corpusio.folders.prepared import PreparedFolder
+from corpusio.folders.rearranged import original_text
 from corpusio.formats.base import Format, TextRow
 from corpusio.manifests.manifest import MANIFEST, Counts, Shard
 from corpusio.messages.errors import DamagedFile, InputError
@@ -108,11 +109,13 @@ class _ShardCheck:
             columns = {name: index.column(batch, name) for name in batch.schema.names}
             lengths.append(columns["tokens"].astype(np.int32))
             self._add_counts(counts, columns)
-            if not fits_max_length(self.folder.settings, columns):
+            columns["fim"] = self.folder.rearranges(columns["source"])
+            full = ~columns["last"] & ~columns["fim"]
+            if not fits_max_length(self.folder.settings, columns, full):
                 self.fault(MANIFEST, "the examples were not cut by its max_length and drop_remainder")
             if shard.split == "train" and contains(self.expected.validation, columns["hash"]).any():
                 self.fault(shard.index_path, "a document of this training shard is also in validation")
-            ids = self._check_ids(columns, self.packing.real_tokens(columns) if self.packing else None)
+            ids = self._check_ids(columns, self.packing.real_tokens(columns, full) if self.packing else None)
             if self.rows is not None:
                 with self.noting(self.text_path):
                     self._check_rows(list(islice(self.rows, len(batch))), columns, ids)
@@ -162,14 +165,26 @@ class _ShardCheck:
     def _markers(self, columns: dict[str, np.ndarray]) -> list[tuple[np.ndarray, int]]:
         """Each marker, after its offsets among these examples' ids."""
         bounds = offsets(columns["tokens"])
-        markers = [(bounds[:-1][columns["chunk"] == 0], marker) for marker in self.layout.prefix]
-        return markers + [(bounds[1:][columns["last"]] - 1, marker) for marker in self.layout.suffix]
+        markers = [(bounds[:-1][(columns["chunk"] == 0) | columns["fim"]], marker) for marker in self.layout.prefix]
+        return markers + [(bounds[1:][columns["last"] | columns["fim"]] - 1, marker) for marker in self.layout.suffix]
+
+    def _fim_places(self, columns: dict[str, np.ndarray], ids: np.ndarray) -> np.ndarray:
+        """Of the tokens of --fim, where all three stand in their order in one example."""
+        tokens = [id for _, id in self.layout.code_tokens.fim]
+        places = np.isin(ids, tokens).nonzero()[0]
+        threes = np.column_stack([places[:-2], places[1:-1], places[2:]])
+        owners = np.cumsum(columns["tokens"]).searchsorted(threes, "right")
+        return threes[
+            (ids[threes] == tokens).all(axis=1) & (owners[:, 0] == owners[:, 2]) & columns["fim"][owners[:, 0]]
+        ]
 
     def _check_control(self, columns: dict[str, np.ndarray], ids: np.ndarray, format: Format | None) -> None:
         """Without a format, the ids are those of the text shard."""
         wrong = np.isin(ids, list(self.expected.control))
         for marked, _ in self._markers(columns):
             wrong[marked] = False
+        if columns["fim"].any():
+            wrong[self._fim_places(columns, ids)] = False
         if wrong.any():
             wrong &= np.repeat([source not in self.allowing for source in columns["source"]], columns["tokens"])
         if wrong.any():
@@ -214,15 +229,17 @@ class _ShardCheck:
     ) -> None:
         if [row.source for row in rows] != columns["source"].tolist():
             raise DamagedFile(self.text_path, "its rows are not the examples that the index lists")
-        texts, first, last = [row.text for row in rows], columns["chunk"] == 0, columns["last"]
-        hashes, whole = hash_texts(texts), first & last & ~columns["truncated"]
+        originals = [original_text(self.folder, row) for row in rows]
+        first, last = columns["chunk"] == 0, columns["last"]
+        texts, alone = [text or "" for text in originals], first & last & [text is not None for text in originals]
+        hashes, whole = hash_texts(texts), alone & ~columns["truncated"]
         exact = np.array([row.input_ids is None for row in rows], bool)
         if self.shard.split == "train" and (whole & contains(self.expected.validation, hashes)).any():
             raise DamagedFile(self.text_path, "a document of this training shard is also in validation")
         if (hashes != columns["hash"])[whole].any():
             raise DamagedFile(self.text_path, "a text is not the one whose hash the index holds")
         for name, found in count_text(texts, self.segmenter)._asdict().items():
-            if (found != columns[name])[exact | (first & last)].any():
+            if (found != columns[name])[exact | alone].any():
                 raise DamagedFile(self.text_path, f"its {name} are not as the index counts them")
         if self.expected.tokenizer is None:
             return

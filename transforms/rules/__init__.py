@@ -11,6 +11,7 @@ from transforms.rules.seen import Seen
 from transforms.rules.validation import Validation
 from transforms.rules.validation_overlap import ValidationOverlap
 from transforms.steps.cuts import TOO_SHORT
+from transforms.steps.fim import TOO_LONG
 
 # They run in this order, and the first reason stands. Those down to Validation decide what it may choose from.
 RULES: list[type[Rule]] = [
@@ -34,4 +35,4 @@ def rules_of(settings: PrepareSettings) -> list[Rule]:
 def describe(reason: str) -> str:
     """In a few words, for a table. A later release's reason stands for itself."""
     known = {name: words for rule in RULES for name, words in rule.reasons.items()}
-    return (known | {TOO_SHORT: "Too short to give an example"}).get(reason, reason)
+    return (known | {TOO_SHORT: "Too short to give an example", TOO_LONG: "Too long for a row"}).get(reason, reason)

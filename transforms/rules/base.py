@@ -28,6 +28,7 @@ class Totals(NamedTuple):
     bytes: int
     units: int
     counted: float  # the share of its texts, from the lowest validation key up, that `units` covers
+    epochs: int  # how many have units of their own. 0 if all are alike
 
 
 class Match(Struct, frozen=True, omit_defaults=True):
@@ -66,6 +67,9 @@ class Ledgers(Protocol):
 
     def widen(self, feeds: Iterable[int]) -> bool:
         """Ask for more of feeds that have too little. If there is any, the rules are settled again."""
+
+    def count_epochs(self, epochs: dict[int, int]) -> bool:
+        """Ask for the units of so many of some feeds' epochs. If any is new, the rules are settled again."""
 
     def collect(self, label: str, feeds: list[int], work: Work, dtype: np.dtype) -> dict[int, np.ndarray]:
         """Bring each feed's rows to the driver. They must be few."""

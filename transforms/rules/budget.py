@@ -5,6 +5,7 @@ Epochs count over the whole chain: one takes only the texts that have had fewer.
 """
 
 import math
+from fractions import Fraction
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -34,15 +35,22 @@ class _End(NamedTuple):
 
 
 def _by_use(verdicts: Verdicts) -> np.ndarray:
-    units = verdicts.rows["units"].clip(0) * verdicts.having(TRAIN)
+    units = verdicts.units(0) * verdicts.having(TRAIN)
     return np.bincount(verdicts.earlier["used"].clip(max=_MOST_USES), units).astype(np.int64)
 
 
+def _units(verdicts: Verdicts, epoch: int) -> np.ndarray:
+    return verdicts.units(epoch) * (verdicts.having(TRAIN) & (verdicts.earlier["used"] <= epoch))
+
+
+def _by_epoch(counted: dict[int, int], verdicts: Verdicts) -> np.ndarray:
+    return np.array([_units(verdicts, epoch).sum() for epoch in range(counted[verdicts.feed_number])], np.int64)
+
+
 def _ranked(seed: int, end: _End, verdicts: Verdicts) -> np.ndarray:
-    wanted = verdicts.having(TRAIN) & (verdicts.rows["units"] > 0) & (verdicts.earlier["used"] <= end.epoch)
-    return verdicts.to_send(
-        numbers := wanted.nonzero()[0], _RANKED, rank=ranks(verdicts.rows["identity"][numbers], seed)
-    )
+    numbers = (units := _units(verdicts, end.epoch)).nonzero()[0]
+    order = ranks(verdicts.rows["identity"][numbers], seed)
+    return verdicts.to_send(numbers, _RANKED, rank=order, units=units[numbers])
 
 
 def _histogram(seed: int, ends: dict[int, _End], verdicts: Verdicts) -> np.ndarray:
@@ -55,10 +63,17 @@ def _bucket(seed: int, ends: dict[int, _End], wanted: dict[int, tuple[int, int]]
     return rows[buckets(rows["rank"], end.buckets) == wanted[verdicts.feed_number][0]]
 
 
-def _whole_epochs(by_use: list[int], budget: int) -> tuple[int, int]:
+def _allowed(feed: Feed, by_use: list[int], by_epoch: list[int]) -> int:
+    """Where epochs differ, as under --fim, those that were counted give what they have."""
+    most = Fraction(str(feed.source.max_epochs))
+    more = sum(min(1, most - epoch) * (size - sum(by_use[: epoch + 1])) for epoch, size in enumerate(by_epoch))
+    return max(0, feed.allowed(by_use) + math.floor(more))
+
+
+def _whole_epochs(by_use: list[int], by_epoch: list[int], budget: int) -> tuple[int, int]:
     """How many epochs of the chain the budget completes, and what is then left of it."""
     epochs = 0
-    while budget and budget >= (size := sum(by_use[: epochs + 1])):
+    while budget and budget >= (size := by_epoch[epochs] if epochs < len(by_epoch) else sum(by_use[: epochs + 1])):
         epochs, budget = epochs + 1, budget - size
     return epochs, budget
 
@@ -68,6 +83,7 @@ class Budget(Rule, frozen=True):
 
     seed: int
     by_use: dict[int, list[int]] = {}  # by feed: the units that the earlier rules left, by how often they were used
+    allowed: dict[int, int] = {}  # the most that all its epochs can give
     epochs: dict[int, int] = {}  # whole ones
     cuts: dict[int, Cut] = {}  # where one more ends
 
@@ -79,24 +95,32 @@ class Budget(Rule, frozen=True):
         feeds, budgets = ledgers.feeds, {n: feed.train for n, feed in enumerate(ledgers.feeds) if feed.train}
         by_use, histograms = dict[int, list[int]](), dict[int, np.ndarray]()
         # With the square root of a feed's documents, neither the histogram nor a bucket is large.
-        sizes = {n: min(_MOST_BUCKETS, math.isqrt(t.documents) + 1) for n, t in ledgers.totals(list(budgets)).items()}
-        if ledgers.indexed:
+        totals = ledgers.totals(list(budgets))
+        sizes = {number: min(_MOST_BUCKETS, math.isqrt(each.documents) + 1) for number, each in totals.items()}
+        counted, by_epoch = {n: each.epochs for n, each in totals.items() if each.epochs}, dict[int, list[int]]()
+        if ledgers.indexed or max(counted.values(), default=0) > 1:
+            found = ledgers.add_up("Selecting", list(counted), partial(_by_epoch, counted)) if counted else {}
+            by_epoch = {number: units.tolist() for number, units in found.items()}
             by_use = {n: units.tolist() for n, units in ledgers.add_up("Selecting", list(budgets), _by_use).items()}
         else:  # every epoch has the same documents, so one pass will do
             histograms = self._histograms(ledgers, {n: _End(0, sizes[n]) for n in budgets})
             by_use = {n: [int(histogram.sum())] for n, histogram in histograms.items()}
-        allowed = {number: feeds[number].allowed(units) for number, units in by_use.items()}
+        allowed = {n: _allowed(feeds[n], units, by_epoch.get(n, [])) for n, units in by_use.items()}
 
         # Repeats are for a source that is too small, never for a sample that is.
         if ledgers.widen(n for n, budget in budgets.items() if budget > min(sum(by_use[n][:1]), allowed[n])):
             return self
-        short = [number for number, budget in budgets.items() if budget > allowed[number]]
-        if short and ledgers.settings.on_short == "fail":
-            raise TooSmall("\n".join(_shortfall(feeds[n], by_use[n], ledgers.settings.unit) for n in short))
-
         epochs, rests = {n: feed.most_epochs for n, feed in enumerate(feeds) if feed.train is None}, {}
-        for number, budget in budgets.items():
-            epochs[number], rests[number] = _whole_epochs(by_use[number], min(budget, allowed[number]))
+        for n, budget in budgets.items():
+            epochs[n], rests[n] = _whole_epochs(by_use[n], by_epoch.get(n, []), min(budget, allowed[n]))
+        short = [number for number, budget in budgets.items() if budget > allowed[number]]
+        needed = {n: feeds[n].most_epochs if n in short else epochs[n] + bool(rests[n]) for n in counted}
+        if ledgers.count_epochs(needed):
+            return self
+        if short and ledgers.settings.on_short == "fail":
+            unit = ledgers.settings.unit
+            raise TooSmall("\n".join(_shortfall(feeds[n], by_use[n], allowed[n], unit) for n in short))
+
         ends = {number: _End(epochs[number], sizes[number]) for number, rest in rests.items() if rest}
         histograms = histograms or self._histograms(ledgers, ends)
         wanted, cuts = {number: reach(histograms[number], rests[number]) for number in ends}, {}
@@ -105,7 +129,7 @@ class Budget(Rule, frozen=True):
             rows = rows[np.argsort(rows["rank"])]
             last, units = reach(rows["units"], wanted[number][1])
             cuts[number] = Cut(int(rows["rank"][last]), units)
-        return replace(self, by_use=by_use, epochs=epochs, cuts=cuts)
+        return replace(self, by_use=by_use, allowed=allowed, epochs=epochs, cuts=cuts)
 
     def _histograms(self, ledgers: Ledgers, ends: dict[int, _End]) -> dict[int, np.ndarray]:
         return ledgers.add_up("Selecting", list(ends), partial(_histogram, self.seed, ends))
@@ -125,9 +149,9 @@ class Budget(Rule, frozen=True):
         verdicts.give(OVER_BUDGET, verdicts.epochs == 0)
 
 
-def _shortfall(feed: Feed, by_use: list[int], unit: str | None) -> str:
+def _shortfall(feed: Feed, by_use: list[int], allowed: int, unit: str | None) -> str:
     assert feed.train is not None
-    epochs, has, allowed = feed.source.max_epochs, sum(by_use), feed.allowed(by_use)
+    epochs, has = feed.source.max_epochs, sum(by_use)
     spent = sum(used * units for used, units in enumerate(by_use))
     needed = -(-(feed.train + spent) * 100 // has) / 100 if has else 0
     repeat = f"allow repeats with --max-epochs {needed:g}, " if has else ""

@@ -58,7 +58,7 @@ class Validation(Rule, frozen=True):
         """Only the lowest keys are looked at: as many as should do, and more if they do not."""
         budgets = {number: feed.validation for number, feed in enumerate(ledgers.feeds) if feed.validation != 0}
         shares, counted = dict.fromkeys(budgets, 1.0), {}
-        for number, (documents, _, units, counted[number]) in ledgers.totals(list(budgets)).items():
+        for number, (documents, _, units, counted[number], _) in ledgers.totals(list(budgets)).items():
             if (budget := budgets[number]) and units:
                 shares[number] = 1.25 * counted[number] * budget / units + _SPARE_DOCUMENTS / documents
         while True:

@@ -43,6 +43,11 @@ class Verdicts:
         """The hash of each whole document, of which validation from a prepared folder may hold a part."""
         return self.rows["original" if self.feed.own_validation else "hash"]
 
+    def units(self, epoch: int) -> np.ndarray:
+        """What each row gives in an epoch of the chain."""
+        differs = epoch and "later" in (self.rows.dtype.names or ())
+        return (self.rows["later"][:, epoch - 1] if differs else self.rows["units"]).clip(0)
+
     def having(self, *verdicts: str) -> np.ndarray:
         return np.array([name in verdicts for name in self._names])[self._codes]
 

@@ -7,6 +7,7 @@ from transforms.steps.articles import Articles
 from transforms.steps.base import Shaping, TextStep, TokenStep
 from transforms.steps.chat import RenderChat
 from transforms.steps.cuts import CutIds, CutText, Trim
+from transforms.steps.fim import CutMiddles, Rearrange
 from transforms.steps.labels import ReadId, ReadLanguage
 from transforms.steps.named import NamedStep
 from transforms.steps.numbering import DropEmpty, Limit, Number
@@ -42,6 +43,8 @@ TOKEN_STEPS: list[type[TokenStep]] = [
     AddMarkers,
     CutIds,
 ]
+# What a source with --fim has in place of some of those.
+_FOR_CODE: dict[type, list[type[TokenStep]]] = {MakeIds: [CutMiddles], Trim: [], AddMarkers: [Rearrange], CutIds: []}
 
 
 def named_steps(source: Source) -> list[NamedStep]:
@@ -69,7 +72,8 @@ def text_steps(source: Source) -> list[TextStep]:
 
 
 def token_steps(shaping: Shaping) -> list[TokenStep]:
-    return [step for kind in TOKEN_STEPS if (step := kind.of(shaping)) is not None]
+    kinds = [own for kind in TOKEN_STEPS for own in (_FOR_CODE if shaping.fim else {}).get(kind, [kind])]
+    return [step for kind in kinds if (step := kind.of(shaping)) is not None]
 
 
 def split_at_sizing(steps: list[TokenStep]) -> tuple[list[TokenStep], list[TokenStep]]:

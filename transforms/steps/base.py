@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from corpusio.batches.batch import Batch
-from corpusio.manifests.manifest import Beside, FileVersion
+from corpusio.manifests.manifest import Beside, CodeTokens, FileVersion
 from corpusio.settings.jobs import MixSource
 from corpusio.settings.source import Source
 from tokenizer.spec import TokenizerSpec
@@ -107,13 +107,16 @@ class Shaping:
     suffix: tuple[int, ...] = ()
     beside: Beside = (None, None)
     keep_text: bool = True
+    seed: int = 0
+    code_tokens: CodeTokens = field(default_factory=CodeTokens)
+    fim: float = 0  # a source's
 
     @property
     def markers(self) -> int:
         return len(self.prefix) + len(self.suffix)
 
     def for_source(self, source: MixSource) -> "Shaping":
-        return replace(self, tokenizer=self.tokenizer and self.tokenizer.for_source(source))
+        return replace(self, tokenizer=self.tokenizer and self.tokenizer.for_source(source), fim=source.fim)
 
 
 class TokenStep(Step, frozen=True):
