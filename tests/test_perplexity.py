@@ -120,6 +120,14 @@ def test_chunks_and_ids_score_as_the_documents_that_they_came_from(bpe, scored, 
     assert scored[1] == reference(bpe)("\n\n".join(t for t in texts_of(whole, "validation") if t.startswith("s")))
 
 
+@pytest.mark.long
+def test_a_phase_is_scored_on_the_validation_of_its_chain(bpe, scored, tmp_path):
+    first = prepared(tmp_path, "first", unit="documents", validation_units=5, train_units=10)
+    tokenloom.prepare(recipe=tmp_path / "mix.yaml", output=tmp_path / "second", after=first)
+    results = [tokenloom.perplexity(tmp_path / name, model=bpe) for name in ("first", "second")]
+    assert scored[:2] == scored[2:] and [list(each.sources) for each in results] == [["long", "short"]] * 2
+
+
 def test_a_folder_without_validation_is_refused_unless_train_is_asked_for(cli, bpe, scored, tmp_path):
     folder = prepared(tmp_path, "out")
     assert "--validation-units" in cli("perplexity", folder, "--model", bpe).err

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
@@ -93,8 +93,13 @@ def _check_unexpanded(options: dict[str, Option], words: list[str], inputs: list
             )
 
 
-def input_command(signature: Signature[S]) -> Callable[[Callable[[S, Execution, bool], int | None]], click.Command]:
-    """A command on INPUT. Its function takes the settings, the execution, and whether to print JSON."""
+def input_command(
+    signature: Signature[S], first: Sequence[str] = ()
+) -> Callable[[Callable[[S, Execution, bool], int | None]], click.Command]:
+    """A command on INPUT. Its function takes the settings, the execution, and whether to print JSON.
+
+    Its help starts with the options in `first`.
+    """
     options = {name: option for name, option in signature.options.items() if name != "path"}
 
     def decorate(function: Callable[[S, Execution, bool], int | None]) -> click.Command:
@@ -109,7 +114,10 @@ def input_command(signature: Signature[S]) -> Callable[[Callable[[S, Execution, 
 
         recipe = Flag(Group.COMMON, ["--recipe"], metavar="FILE", help="A YAML file of sources and settings.")
         order = sorted(options.values(), key=lambda option: option.name != "output")
-        parameters = [click.Argument(["input"], nargs=-1), recipe, *map(_flag, order), _AS_JSON]
+        flags = {flag.name: flag for flag in (recipe, *map(_flag, order))}
+        for name in first:
+            flags[name].group = Group.FIRST
+        parameters = [click.Argument(["input"], nargs=-1), *map(flags.pop, first), *flags.values(), _AS_JSON]
         return _command(function, callback, parameters, "runner" in options)
 
     return decorate

@@ -121,6 +121,12 @@ def read_chain(after: str | None, seen: int | None, output: str | None) -> list[
     return chain
 
 
+def validation_of(folder: PreparedFolder) -> list[tuple[PreparedFolder, list[Shard]]]:
+    """Each source's, wherever in the folder's chain it was held out."""
+    folders = [phase.folder for phase in read_chain(folder.url, None, None)] if folder.manifest.after else [folder]
+    return [(each, shards) for each in folders for shards in each.streams("validation").values()]
+
+
 def held_out_sources(chain: list[Phase]) -> set[str]:
     """Those that have validation in it."""
     return {name for phase in chain for shard in phase.folder.shards("validation") for name in shard.counts}

@@ -12,6 +12,7 @@ from msgspec import Meta
 class Group(Enum):
     """What options are for. These are the headings of the help, in its order."""
 
+    FIRST = "What most jobs need"
     COMMON = "Common options"
     VOCABULARY = "The vocabulary"
     SCORING = "Scoring"

@@ -4,6 +4,7 @@ from collections.abc import Generator
 
 from msgspec.structs import replace
 
+from corpusio.folders.chain import validation_of
 from corpusio.folders.documents import read_texts
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.manifests.manifest import Shard
@@ -21,14 +22,14 @@ def texts_of(source: MixSource, reads: list[list[SliceRead]]) -> dict[str, Texts
     if (folder := _prepared(source)) is None:
         check_inputs(None, [listed := Input.of(source)])
         return {source.name: _rows(listed, reads)}
-    url, streams = folder.url, folder.streams("validation").values()
+    url, streams = folder.url, validation_of(folder)
     if not streams:
         raise InputError(
             f"{url} has no validation split. Prepare it with --validation-units, or add --split train to score that."
         )
     if replace(source, path=(), dataset=None, split=None, allow_special=False) != MixSource(name=source.name):
         raise UsageError(f"{url} is scored as it was prepared. Leave out the reading options; --max-tokens applies.")
-    return {next(iter(shards[0].counts)): _documents(folder, shards) for shards in streams}
+    return {next(iter(shards[0].counts)): _documents(holder, shards) for holder, shards in streams}
 
 
 def _prepared(source: MixSource) -> PreparedFolder | None:

@@ -29,8 +29,8 @@ def test_a_narrower_terminal_wraps_a_summary(cli, monkeypatch):
 
 def test_prepares_flags_are_grouped_with_the_common_ones_first(cli):
     groups = flags_by_heading(cli("prepare", "--help").out)
-    assert next(iter(groups)) == "Common options"
-    assert groups["Common options"][:5] == ["--recipe", "--output", "--tokenizer", "--format", "--train-units"]
+    heading, first = next(iter(groups.items()))
+    assert (heading, len(first), first[:3]) == ("What most jobs need", 10, ["--output", "--recipe", "--tokenizer"])
     assert groups["Phases"] == ["--after", "--seen", "--in-order", "--no-inherit"]
     assert max(map(len, groups.values())) <= 12
 

@@ -28,7 +28,10 @@ if TYPE_CHECKING:
     from corpusio.folders.prepared import PreparedFolder
 
 
-@input_command(PREPARE)
+_FIRST = "output recipe tokenizer format train_units validation_units steps near_dedup pack dry_run"
+
+
+@input_command(PREPARE, _FIRST.split())
 def prepare(settings: PrepareSettings, execution: Execution, as_json: bool) -> None:
     """Select, shuffle and tokenize text into training shards.
 
