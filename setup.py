@@ -25,6 +25,7 @@ setup(
         "google-re2>=1.1",
         "huggingface-hub>=1.31",
         "icu4py>=1.2,<2",
+        "idna>=3.7",
         "isal>=1.8",
         "jinja2>=3.1.6",  # earlier sandboxes can be escaped
         "msgspec>=0.20",
@@ -44,6 +45,7 @@ setup(
         "xxhash>=3.5",
     ],
     extras_require={
+        "fasttext": ["fasttext-community>=0.11"],
         "perplexity": ["torch", "transformers>=5"],
         "slurm": ["dask>=2026.1", "distributed>=2026.1"],
         "trafilatura": ["trafilatura>=2"],

@@ -30,6 +30,7 @@ from pipelines.engine.scratch import checkpoint_key
 from pipelines.engine.stage import R, Stage, Task, advance
 from transforms.presence import Search, Sighting, check_fields, check_sightings, joined, look, sought_late
 from transforms.reading import Store, read_piece, reading_key, rejected, rows_of
+from transforms.steps import named_steps
 
 TYPICAL_COMPRESSION = 3
 _FEWEST_LISTED = 2
@@ -289,5 +290,7 @@ def first_slices(inputs: list[Input]) -> list[list[int]]:
     return [[next(totals) for _ in each.pieces] for each in inputs]
 
 
-def urls_of(files: Iterable[InputFile], *folders: str | None) -> list[str]:
-    return [*dict.fromkeys(file.entry.url for file in files), *filter(None, folders)]
+def urls_of(files: Iterable[InputFile], sources: Iterable[Source], *folders: str | None) -> list[str]:
+    """All that workers must reach."""
+    consulted = (file.url for source in sources for step in named_steps(source) for file in step.consults())
+    return [*dict.fromkeys([*(file.entry.url for file in files), *consulted]), *filter(None, folders)]

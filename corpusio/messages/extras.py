@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 # As setup.py has them. They are named one by one, since an extra's own name needs the checkout.
 EXTRAS = {
+    "fasttext": ["fasttext-community>=0.11"],
     "perplexity": ["torch", "transformers>=5"],
     "slurm": ["dask>=2026.1", "distributed>=2026.1"],
     "trafilatura": ["trafilatura>=2"],

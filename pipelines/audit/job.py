@@ -33,7 +33,7 @@ def audit(settings: AuditSettings, execution: Execution) -> Audit:
         )
     tasks, files = training.tasks(), files_of(training.inputs)
     size = max(rough_size(files), sum(task.size for task in tasks))
-    urls = urls_of(files, *(each.folder.url for each in training.prepared))
+    urls = urls_of(files, (each.source for each in training.inputs), *(each.folder.url for each in training.prepared))
     with Runner(execution, size, urls, execution.work_dir) as runner:  # workers start while the sets are read
         check_inputs(runner, training.inputs)
         against = list(map(read_items, settings.against))

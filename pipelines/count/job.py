@@ -95,7 +95,8 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
         def runner_for(hashes: list[str]) -> Runner | None:
             if not (files := [file for own in counter.unread(hashes) for file in own]):
                 return None
-            return stack.enter_context(Runner(execution, rough_size(files), urls_of(files, cache), scratch, [cache]))
+            urls = urls_of(files, settings.sources, cache)
+            return stack.enter_context(Runner(execution, rough_size(files), urls, scratch, [cache]))
 
         early = None if saved else runner_for([])  # workers start while the tokenizers load
         tokenizers = load()

@@ -119,10 +119,8 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
     check_apart(output, inputs)
     files, clean_up = files_of(inputs), partial(scratch.remove_scratch, root)
     folder, cache = OutputFolder(output, "export", execution.overwrite), scratch.cache_folder(execution)
-    with (
-        Runner(execution, rough_size(files), urls_of(files, output, root, cache), root, [output, cache]) as runner,
-        folder,
-    ):
+    urls = urls_of(files, settings.sources, output, root, cache)
+    with Runner(execution, rough_size(files), urls, root, [output, cache]) as runner, folder:
         manifest = folder.earlier(settings, inputs)
         if manifest is None or not folder.is_done(manifest, clean_up):
             whole = (each for each in inputs if each.source.limit is None and not each.source.filters)

@@ -68,7 +68,7 @@ def open_run(settings: PrepareSettings, execution: Execution) -> Iterator[Run]:
     feeds, inputs = list_feeds(settings, chain, execution)
     check_apart(output, inputs, settings.tokenizer)
     files, folder = files_of(inputs), OutputFolder(output, "prepare", execution.overwrite)
-    urls = urls_of(files, output, scratch, cache, *(phase.folder.url for phase in chain))
+    urls = urls_of(files, settings.sources, output, scratch, cache, *(phase.folder.url for phase in chain))
     with Runner(execution, rough_size(files), urls, scratch, [output, cache]) as runner, folder:
         plan = make_plan(settings, feeds)  # the tokenizer loads while the workers start
         spare_arrow_pandas()

@@ -103,8 +103,9 @@ def _train(
         prefix_space=not settings.no_prefix_space,
         special_tokens=_special_tokens(settings),
     )
+    urls = urls_of(listed, (each.source for each in inputs), job.scratch, kept)
     try:
-        with Runner(execution, rough_size(listed), urls_of(listed, job.scratch, kept), job.scratch, [kept]) as runner:
+        with Runner(execution, rough_size(listed), urls, job.scratch, [kept]) as runner:
             check_inputs(runner, inputs)
             job, drawn = draw(job, inputs, runner)
             counted = count_words(job, drawn, runner) if settings.model == "bpe" else None

@@ -1,11 +1,11 @@
 """--step language."""
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from corpusio.messages.errors import UsageError
-from tests.helpers import read_rows, write_jsonl
+from tests.helpers import read_rows, rows_of, write_jsonl
 from transforms.steps import language
-from transforms.steps.language import Language
 
 TEXTS = {
     "en": "The river rose overnight, and by morning the lower road was closed to all traffic.",
@@ -45,7 +45,30 @@ def test_a_notice_at_the_top_does_not_decide(export):
     assert rows[0]["language"] == "de"
 
 
+def test_a_threshold_alone_filters_too(export):
+    assert export("--step", "language:threshold=0.5")[1] == {"language/low_score": 1}
+
+
+def test_no_is_norwegian_and_other_flags_see_the_tag(cli, tmp_path):
+    write_jsonl(tmp_path / "in.jsonl", TEXTS.values())
+    (tmp_path / "mix.yaml").write_text("steps:\n  - language: {keep: no}\nsources:\n  - path: in.jsonl\n")
+    assert cli("count", "--recipe", tmp_path / "mix.yaml", "--json").json["rows"]["filtered"] == 5
+    flags = "--step", "language", "--by", "language", "--where", "language_score > 0.5 and language != 'de'"
+    assert sorted(cli("count", tmp_path / "in.jsonl", *flags, "--json").json["groups"]) == ["en", "id", "no", "zh"]
+
+
+def test_the_tag_can_be_the_language_field(cli, tmp_path):
+    pq.write_table(pa.table({"text": list(TEXTS.values())}), data := tmp_path / "in.parquet")
+    flags = "--step", "language", "--language-field", "language", "--unit", "chars", "--format", "jsonl"
+    assert cli("prepare", data, *flags, "--output", tmp_path / "out").code == 0
+    assert {row["language"]: row["text"] for row in rows_of(tmp_path / "out")} == TEXTS
+
+
+@pytest.mark.parametrize("tag", ["eng", "EN", "en-US"])
+def test_a_tag_that_it_never_gives_is_refused(cli, tmp_path, tag):
+    outcome = cli("count", write_jsonl(tmp_path / "in.jsonl", ["a"]), "--step", f"language:keep=de,{tag}")
+    assert f"cannot keep '{tag}'. Did you mean 'en'?" in outcome.err
+
+
 def test_the_listed_tags_are_the_detectors():
     assert sorted([*language.TAGS.split(), "und"]) == sorted(language._detector().labels)
-    with pytest.raises(UsageError, match="cannot keep 'eng'"):
-        Language(keep=("eng",)).check()

@@ -59,8 +59,12 @@ def through(steps: Iterable[Step], batch: Batch) -> Batch:
 class TextStep(Step, frozen=True):
     """It gets each row's `text` and `fields`, in every job."""
 
-    adds: ClassVar[tuple[str, ...]] = ()  # the fields that it gives each row, which the input then need not have
     opens_rows: ClassVar[bool] = False  # whether it may read any field, and add any
+
+    @property
+    def adds(self) -> tuple[str, ...]:
+        """The fields that it gives each row, which the input then need not have."""
+        return ()
 
     @classmethod
     def switch(cls) -> str | None:

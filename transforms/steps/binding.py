@@ -18,6 +18,7 @@ from corpusio.messages.phrases import did_you_mean
 from corpusio.settings.jobs import S
 from corpusio.settings.options import options_of
 from corpusio.settings.source import Code, Source, StepCall
+from transforms.steps.consulted import version_of
 from transforms.steps.own.code import Plugin, PluginFunction, PythonFunction
 from transforms.steps.own.step import path_options
 from transforms.steps.stock import STOCK_STEPS, stock_parts
@@ -101,10 +102,9 @@ class Binder:
             version = _hash(code.version, list(map(_files, [*paths.values(), *filter(storage.is_local, models)])))
             placed = {key: path for key, path in paths.items() if key in call.options}
             return replace(call, options=call.options | placed, version=version, code=code)
-        for part in (parts := stock_parts(call)):
+        for part in (parts := stock_parts(replace(call, version=""))):
             part.check()
-        files = [(file.size, file.version) for part in parts for file in part.consults()]
-        return replace(call, version=_hash(files) if files else "")
+        return replace(call, version=version_of([file for part in parts for file in part.consults()]))
 
     def _source(self, source: T) -> T:
         return replace(source, steps=tuple(map(self._call, source.steps)))

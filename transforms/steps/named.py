@@ -14,6 +14,8 @@ class NamedStep(TextStep, frozen=True, kw_only=True):
     costly: ClassVar[bool] = True
     edits: ClassVar[bool] = False  # whether it may change a text
 
+    version: str = ""  # of the files that it consults, as the driver found them
+
     def parts(self) -> list["NamedStep"]:
         """The steps that run for it."""
         return [self]

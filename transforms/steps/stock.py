@@ -3,15 +3,18 @@
 import msgspec
 
 from corpusio.settings.source import StepCall
+from transforms.steps.classifier import FastText
 from transforms.steps.html import Html
 from transforms.steps.language import Language
 from transforms.steps.named import NamedStep
+from transforms.steps.pii import Pii
 from transforms.steps.quality.c4 import C4
 from transforms.steps.quality.fineweb import FineWeb
 from transforms.steps.quality.fineweb_quality import FineWebQuality
 from transforms.steps.quality.gopher_quality import GopherQuality
 from transforms.steps.quality.gopher_repetition import GopherRepetition
 from transforms.steps.quality.repeated_lines import RepeatedLines
+from transforms.steps.urls import Urls
 
 _STEPS: list[type[NamedStep]] = [
     Language,
@@ -22,9 +25,13 @@ _STEPS: list[type[NamedStep]] = [
     FineWebQuality,
     FineWeb,
     RepeatedLines,
+    Urls,
+    Pii,
+    FastText,
 ]
 STOCK_STEPS = {kind.name: kind for kind in _STEPS}
 
 
 def stock_parts(call: StepCall) -> list[NamedStep]:
-    return msgspec.convert(call.options, STOCK_STEPS[call.name]).parts()
+    parts = msgspec.convert(call.options, STOCK_STEPS[call.name]).parts()
+    return [msgspec.structs.replace(part, version=call.version) for part in parts]
