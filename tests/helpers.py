@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 
 COMMAND = str(Path(sys.executable).with_name("tokenloom"))
 ALL_FORMATS = "jsonl,llmc,litdata,megatron,parquet,datatrove,mds,olmo"
+OF_THE_RUN = ("manifest.json", "token-counts.json", "README.md", "recipe.yaml")
 WORDS = [
     "the",
     "a",
@@ -91,8 +92,8 @@ def unsealed(manifest):
 
 
 def shard_bytes(folder):
-    """Every file of an output folder but the two that describe the run."""
-    files = (p for p in folder.rglob("*") if p.is_file() and p.name not in ("manifest.json", "token-counts.json"))
+    """Every file of an output folder but those that describe the run."""
+    files = (p for p in folder.rglob("*") if p.is_file() and p.name not in OF_THE_RUN)
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 

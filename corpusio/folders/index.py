@@ -7,9 +7,12 @@ import pyarrow as pa
 
 from corpusio.batches.columns import schema, to_arrow, to_numpy
 from corpusio.formats.base import ShardBatches
-from corpusio.manifests.manifest import Shard
+from corpusio.manifests.manifest import INDEX_FOLDER, Shard
+from corpusio.messages.errors import MISSING, DamagedFile
 from corpusio.storage import Written
 from corpusio.storage.parquet_files import read_parquet, write_parquet
+
+LEFT_BEHIND = f"{MISSING}. This command needs the folder's {INDEX_FOLDER}/, which is hidden, so a copy may lack it"
 
 # Stored format. An index has `id` only where a source has an id field, and the last two only under --pack.
 COLUMNS = (
@@ -26,7 +29,10 @@ def write(folder: str, shard: Shard, content: ShardBatches) -> Written:
 
 def read(folder: str, shard: Shard, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     """Of the `columns`, those that it has."""
-    return read_parquet(folder, shard.index_path, columns, shard.examples)
+    try:
+        yield from read_parquet(folder, shard.index_path, columns, shard.examples)
+    except DamagedFile as error:
+        raise (DamagedFile(error.path, LEFT_BEHIND) if error.problem == MISSING else error) from None
 
 
 def column(batch: pa.RecordBatch, name: str) -> np.ndarray:

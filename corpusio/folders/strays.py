@@ -8,6 +8,7 @@ from corpusio.formats import FORMATS
 from corpusio.manifests.manifest import (
     COUNT_SETTINGS,
     COUNT_TOKENIZERS,
+    DESCRIPTIONS,
     EVIDENCE_FOLDER,
     INDEX_FOLDER,
     SIDECARS,
@@ -23,7 +24,7 @@ def find_unlisted(folder: str, kind: str, own: Iterable[str]) -> tuple[list[str]
     paths = [entry.url.removeprefix(storage.join(folder, "")) for entry in storage.walk(folder)]
     counts = [path.removesuffix(COUNT_SETTINGS) for path in paths if path.rpartition("/")[2] == COUNT_SETTINGS]
     tokenizers = tuple(f"{count}{COUNT_TOKENIZERS}/" for count in counts)
-    listed = {*own, *SIDECARS}
+    listed = {*own, *SIDECARS, *DESCRIPTIONS}
     listed |= {count + name for count in counts for name in SIDECARS}
 
     def is_unlisted(path: str) -> bool:

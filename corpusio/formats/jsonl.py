@@ -10,6 +10,7 @@ import msgspec
 
 from corpusio import storage
 from corpusio.batches.batch import INPUT_IDS, Batch
+from corpusio.batches.shapes import Shape, joined, shape_of
 from corpusio.batches.values import decoded, parsed, with_leaves
 from corpusio.formats.base import Format, ShardBatches, TextRow
 from corpusio.manifests.manifest import MANIFEST, Layout, Manifest, Shard, to_json
@@ -74,6 +75,20 @@ def _lines(content: ShardBatches) -> Iterator[bytes]:
             for at in range(0, len(own), _IDS_AT_ONCE):
                 yield b"," * bool(at) + encoder.encode(own[at : at + _IDS_AT_ONCE].tolist())[1:-1]
         yield last
+
+
+def shape_of_rows(content: ShardBatches) -> Shape:
+    """Of the lines that are written for a shard, found without reading its text."""
+    shape, names = shape_of([{"text": ""}]), ("source", "language", "id", "exact", "fields")
+    for batch in content.batches(*(name for name in names if name in content.columns)):
+        rows: list[dict[str, Any]] = [{"source": name} for name in set(batch["source"])]
+        rows += [{"language": tag} for tag in set(batch["language"]) if tag is not None or content.tagged]
+        ids = map(msgspec.json.decode, filter(None, batch.columns.get("id", ())))
+        rows += [{"id": id} for id in ids if id is not None]
+        rows += [{INPUT_IDS: [0]}] * (not batch["exact"].all())
+        rows += [dict.fromkeys(content.fields), *map(decoded, batch["fields"])] if content.fields else []
+        shape = joined([shape, shape_of(rows)])
+    return shape
 
 
 def _widened(rows: list[TextRow], batch: Batch, content: ShardBatches) -> list[dict[str, Any]]:

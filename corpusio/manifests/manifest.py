@@ -7,6 +7,7 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 from msgspec.structs import force_setattr
 
+from corpusio.batches.shapes import Shape, joined
 from corpusio.messages.errors import InputError, decoding
 from corpusio.settings.jobs import FormatName
 from corpusio.storage import Written
@@ -22,6 +23,7 @@ INDEX_FOLDER = ".index"
 TOKENIZER_FOLDER = "tokenizer"
 EVIDENCE_FOLDER = "evidence"
 REPORT = "report.html"
+DESCRIPTIONS = CARD, CARD_HEADER, RECIPE = "README.md", ".huggingface.yaml", "recipe.yaml"
 COUNT_SETTINGS, FILE_COUNTS, HISTORY = "count-settings.json", "shard-counts.jsonl", "history.jsonl"
 COUNT_TOKENIZERS = "tokenizers"  # beside a saved count: a subfolder per tokenizer, named by its SHA-256
 # What Tokenloom writes beside data, at the top of a folder. Never input.
@@ -129,6 +131,7 @@ class Shard(Struct, kw_only=True, omit_defaults=True):
     languages: dict[str, Counts] = {}  # by tag, under --language-field
     files: list[Written] = []
     digits: Whole = 0  # of the number in its files' names, where the usual five or six would sort out of order
+    shape: Shape | None = None  # of its JSON lines, on its way to the manifest's
     # Under --pack. `tokens` and `start` leave out padding.
     packed_rows: Whole = 0
     packed_before: Whole = 0  # packed rows before it in the stream
@@ -283,9 +286,18 @@ class Manifest(Struct, kw_only=True):
     decontamination: dict[str, SetAccount] = {}
     evidence: list[Written] = []  # the files that say what the documents that were left out matched
     fields: dict[str, Any] | UnsetType = UNSET  # the type of each of --keep-fields, as in corpusio.batches.field_types
+    shape: Shape | UnsetType = UNSET  # of all its JSON lines
 
     def all_files(self) -> list[Written]:
         return [*(file for shard in self.shards for file in shard.files), *self.files, *self.evidence]
+
+    def gather_shapes(self, other: "Manifest | None" = None) -> "Manifest":
+        """Move the shards' into its own, with that of an `other` split."""
+        if shapes := [shape for each in [*self.shards, other] if each and (shape := each.shape)]:
+            self.shape = joined(shapes)
+        for shard in self.shards:
+            shard.shape = None
+        return self
 
     def shards_of(self, split: str) -> list[Shard]:
         return [shard for shard in self.shards if shard.split == split]

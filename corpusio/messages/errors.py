@@ -7,6 +7,8 @@ import msgspec
 
 from corpusio.messages.redaction import redact_text
 
+MISSING = "it is missing"  # the problem of a DamagedFile
+
 
 class TokenloomError(Exception):
     """A job or a check failed."""

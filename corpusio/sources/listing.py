@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from corpusio import storage
 from corpusio.folders.opening import find_manifest
-from corpusio.manifests.manifest import COUNT_SETTINGS, COUNT_TOKENIZERS, JOURNAL, MANIFEST, Manifest
+from corpusio.manifests.manifest import COUNT_SETTINGS, COUNT_TOKENIZERS, JOURNAL, MANIFEST, RECIPE, Manifest
 from corpusio.messages.errors import InputError, UsageError
 from corpusio.settings.jobs import TEXT_FORMAT
 from corpusio.settings.source import Source
@@ -196,8 +196,8 @@ class _Lister:
         if MANIFEST in files and (manifest := self.manifests.find(folder)):
             output = _Output(folder, manifest, files, nested=bool(prefix))
             if not glob.matches(prefix + MANIFEST):
-                evidence = {file.path for file in manifest.evidence}
-                picked = [path for path in files if glob.matches(prefix + path) and path not in evidence]
+                no_data = {RECIPE, *(file.path for file in manifest.evidence)}
+                picked = [path for path in files if glob.matches(prefix + path) and path not in no_data]
                 output.chosen = [file for path in picked for file in chooser.found(files[path], prefix + path, glob)]
             return [output]
         if JOURNAL in files:

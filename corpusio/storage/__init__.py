@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from corpusio import tuning
-from corpusio.messages.errors import DamagedFile, InputError, UsageError
+from corpusio.messages.errors import MISSING, DamagedFile, InputError, UsageError
 from corpusio.messages.phrases import plural
 from corpusio.messages.redaction import is_mistyped_url, redact
 from corpusio.storage import checked, local
@@ -125,7 +125,7 @@ class Written(Struct, frozen=True):
     def expected_at(self, url: str, found: Entry | None) -> Entry:
         """What was found at a URL, with this file's checksum to meet when it is opened."""
         if found is None:
-            raise DamagedFile(url, "it is missing")
+            raise DamagedFile(url, MISSING)
         if found.size != self.size:
             raise DamagedFile(url, f"it has {plural(found.size, 'bytes')}, not {self.size:,}")
         return replace(found, xxh3_128=self.xxh3_128)

@@ -1,5 +1,6 @@
 """export: any input to JSONL shards, with every row exactly once and in order."""
 
+import io
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,10 +8,12 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.batches.batch import Batch, lengths, offsets
 from corpusio.batches.columns import from_arrow, schema, to_arrow
+from corpusio.batches.shapes import joined, shape_of_lines
 from corpusio.manifests.manifest import Manifest, Rows, Shard, digits_for
 from corpusio.messages.errors import InputError, UsageError
 from corpusio.settings.jobs import ExportSettings
@@ -82,29 +85,34 @@ def _rows(
     return reads, map(spooled, read(source, task, reads, None, keep_empty=True, store=stores[task.group]))
 
 
-def _stream_rows(writing: _Exporting, span: Span, sink: Sink) -> int:
-    size = 0
+def _lines(writing: _Exporting, span: Span) -> Iterator[bytes]:
+    """Many at a time."""
+    for part in span.parts:
+        for rows in read_part(writing.spools, part, ["json"]).to_batches():
+            yield from_arrow(rows, {"json": "u1"}).tokens["json"].tobytes()
+        advance(part.size)
+
+
+def _stream_rows(writing: _Exporting, shard: Shard, span: Span, sink: Sink) -> Shard:
+    size, shape = 0, None
     with compress(sink, writing.compression) as stream:
-        for part in span.parts:
-            for rows in read_part(writing.spools, part, ["json"]).to_batches():
-                size += stream.write(from_arrow(rows, {"json": "u1"}).tokens["json"].data)
-            advance(part.size)
-    return size
+        for lines in _lines(writing, span):
+            size += stream.write(lines)
+            shape = joined([shape, shape_of_lines(io.BytesIO(lines))])
+    return replace(shard, units=size, shape=shape, files=[sink.written])
 
 
 def _write_shard(writing: _Exporting, task: ShardTask) -> Shard:
     shard, span = task.item
     with storage.create(writing.output, shard_path(shard, writing.compression)) as sink:
-        shard.units = _stream_rows(writing, span, sink)
-    shard.files = [sink.written]
-    return shard
+        return _stream_rows(writing, shard, span, sink)
 
 
 def _is_there_already(writing: _Exporting, task: ShardTask) -> bool:
     """Whether the file under a shard's name is that very shard, as when only the manifest was lost."""
     shard, span = task.item
     with open(os.devnull, "wb") as nowhere:
-        _stream_rows(writing, span, sink := Sink(nowhere, shard_path(shard, writing.compression)))
+        _stream_rows(writing, shard, span, sink := Sink(nowhere, shard_path(shard, writing.compression)))
     return intact(writing.output, [sink.written])
 
 
@@ -169,4 +177,4 @@ def _run(
     shards = runner.map(Stage("Writing", _write_shard, Shard, writing, writes, checkpoint=checkpoint))
     return Manifest(
         kind="export", settings=stored(settings), libraries=scratch.libraries(), sources=sources, shards=shards
-    )
+    ).gather_shapes()

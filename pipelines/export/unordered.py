@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from corpusio import storage, tuning
 from corpusio.batches.batch import lengths, offsets
 from corpusio.batches.columns import HASH
+from corpusio.batches.shapes import joined, shape_of_lines
 from corpusio.folders.opening import find_manifest
 from corpusio.manifests.manifest import FileVersion, Manifest, Rows, Shard, SourceAccount, to_json
 from corpusio.messages.errors import InputError, TokenloomError, UsageError
@@ -144,18 +145,21 @@ class UnorderedExport:
         """The lines wait on a local disk, and only their hashes are sorted in memory."""
         shard, hashes, bounds = shards[int(name.rpartition("-")[2])], bytearray(), array("q", [0])
         with explained("write to", tempfile.gettempdir()), tempfile.TemporaryFile() as unsorted:
-            for line in (line for part in parts for line in part["line"].to_pylist()):
-                hashes += xxhash.xxh3_128_digest(line)
-                bounds.append(bounds[-1] + unsorted.write(line))
+            shape = None
+            for lines in (part["line"].to_pylist() for part in parts):
+                shape = joined([shape, shape_of_lines(lines)])
+                for line in lines:
+                    hashes += xxhash.xxh3_128_digest(line)
+                    bounds.append(bounds[-1] + unsorted.write(line))
             path = shard_path(shard, self.settings.compression)
             with storage.create(self.claim, path) as sink, compress(sink, self.settings.compression) as stream:
                 for number in np.frombuffer(hashes, HASH).argsort():
                     unsorted.seek(bounds[number])
                     stream.write(unsorted.read(bounds[number + 1] - bounds[number]))
-        return replace(shard, examples=len(bounds) - 1, units=bounds[-1], files=[sink.written])
+        return replace(shard, examples=len(bounds) - 1, units=bounds[-1], shape=shape, files=[sink.written])
 
     def finish(self, cuts: Cuts, shards: Iterable[Shard]) -> str:
-        shards = sorted(shards, key=lambda shard: (shard.name, shard.number))
+        shards = sorted(map(replace, shards), key=lambda shard: (shard.name, shard.number))
         for source in cuts.sources:
             own = [shard for shard in shards if shard.name == source.name]
             if (sum(s.examples for s in own), sum(s.units for s in own)) != (source.rows.read, source.bytes_read):
@@ -165,7 +169,7 @@ class UnorderedExport:
                 )
         manifest = Manifest(
             kind="export", settings=stored(self.settings), libraries=libraries(), sources=cuts.sources, shards=shards
-        )
+        ).gather_shapes()
         with self._folder() as folder:
             if self.claim.is_held() or to_json(find_manifest(self.output)) != to_json(manifest):
                 folder.finish(manifest, partial(remove_scratch, storage.join(self.output, WORK)))

@@ -63,7 +63,7 @@ def make_manifest(
         evidence=evidence + (other.manifest.evidence if other else []),
         after=run.links,
         fields=writing.fields or UNSET,
-    )
+    ).gather_shapes(other.manifest if other else None)
 
 
 def publish(run: Run, manifest: Manifest, reused: int) -> TokenCounts:

@@ -22,9 +22,10 @@ from msgspec import Struct
 from corpusio import storage
 from corpusio.folders.opening import find_manifest
 from corpusio.manifests.counts import TokenCounts, counts_of
-from corpusio.manifests.manifest import JOURNAL, MANIFEST, TOKEN_COUNTS, Manifest
+from corpusio.manifests.manifest import DESCRIPTIONS, JOURNAL, MANIFEST, TOKEN_COUNTS, Manifest
 from corpusio.manifests.saved_count import read_json
 from corpusio.messages.errors import InputError, StorageError, TokenloomError
+from corpusio.sharing.files import describe_folder
 from corpusio.storage import Entry, Sink, Written
 from corpusio.storage.base import ABSENT, Conflict
 from corpusio.storage.local import explained
@@ -149,6 +150,8 @@ class Claim(storage.Durable):
             whole = intact(self, [listed[path] for path in paths & listed.keys()])
             if TOKEN_COUNTS in paths and manifest.kind == "prepare":
                 whole = whole and self._has_counts_of(manifest)
+            elif paths & set(DESCRIPTIONS):
+                describe_folder(str(self), manifest)
             elif written and written.path not in listed:
                 storage.delete([storage.join(self, written.path)])
         if not whole:

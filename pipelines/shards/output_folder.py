@@ -30,6 +30,7 @@ from corpusio.messages.errors import InputError, StorageError, TokenloomError, U
 from corpusio.messages.phrases import summary
 from corpusio.settings.jobs import Reading
 from corpusio.settings.storing import stored
+from corpusio.sharing.files import describe_folder
 from corpusio.storage import Entry, Written
 from corpusio.storage.local import PARTIAL_SUFFIX
 from pipelines.engine.checkpoints import intact
@@ -270,7 +271,10 @@ class OutputFolder:
     def finish(self, manifest: Manifest, then: Callable[[], object] = lambda: None) -> None:
         """`then` cleans up. The journal outlasts it, so that a rerun can tell that it may have been cut short."""
         paths = paths_of(manifest)
-        storage.sync(self.url, paths)
+        described, outdated = describe_folder(self.claim, manifest)
+        if outdated:
+            self.claim.delete(outdated)
+        storage.sync(self.url, [*paths, *(file.path for file in described)])
         written = storage.write(self.claim, MANIFEST, to_json(sealed(manifest)))
         storage.sync(self.url)
         then()
@@ -278,7 +282,7 @@ class OutputFolder:
         if not intact(self.url, [written]):
             raise overtaken(self.url)
         # What an earlier run had on its way may have arrived since `begin`.
-        if _missing(manifest.all_files(), files) or not files.keys() >= set(paths):
+        if _missing(manifest.all_files(), files) or not files.keys() >= set(paths) or not intact(self.url, described):
             self.claim.withdraw(manifest, files[MANIFEST])
             raise overtaken(self.url)
         if late := files.keys() & set(self._journal.paths) - set(paths):

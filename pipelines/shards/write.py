@@ -8,8 +8,10 @@ from contextlib import ExitStack
 from corpusio import storage
 from corpusio.folders import index
 from corpusio.formats import FORMATS
+from corpusio.formats.jsonl import shape_of_rows
 from corpusio.manifests.manifest import Layout, Shard, digits_for
 from corpusio.messages.errors import UsageError
+from corpusio.settings.jobs import TEXT_FORMAT
 from corpusio.storage.local import explained
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Checkpoint, Stage, Task
@@ -37,6 +39,7 @@ def _write(writing: Writing, shard: Shard, content: SpooledBatches) -> Shard:
     shard.files = [*files, index.write(writing.output, shard, content)]
     shard.counts = content.counts()
     shard.languages = content.languages()
+    shard.shape = shape_of_rows(content) if TEXT_FORMAT in layout.formats else None
     return shard
 
 

@@ -16,7 +16,9 @@ import tokenloom
 from corpusio.settings.jobs import CountSettings, MixSource, PrepareSettings
 from corpusio.settings.options import options_of
 from corpusio.settings.source import Source
+from corpusio.settings.storing import stored
 from tests.helpers import manifest_of, sentences, shard_bytes, write_jsonl
+from tokenloom.api import PREPARE
 
 pytestmark = pytest.mark.long
 
@@ -199,6 +201,8 @@ def outcome(job, recipe, output, **options):
     found = {"counts": msgspec.structs.replace(counts, shards=None, changes={})}
     if job == "prepare":
         found |= {"files": shard_bytes(output), "sources": manifest_of(output)["sources"]}
+        found["card"] = (output / "README.md").read_text()
+        assert stored(PREPARE.configure({"recipe": output / "recipe.yaml"})[0]) == manifest_of(output)["settings"]
     return found
 
 

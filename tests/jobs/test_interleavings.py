@@ -107,6 +107,7 @@ def check_folder(bucket):
     if manifest := find_manifest(FOLDER):
         assert intact(FOLDER, manifest.all_files())
         assert sum(url.endswith(".jsonl") for url in bucket.files) == 3
+        assert f"| `{manifest.sources[0].name}` | 3 |".encode() in bucket.files[f"{FOLDER}/README.md"][1]
     return manifest
 
 

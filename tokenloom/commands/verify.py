@@ -1,5 +1,7 @@
 import logging
 
+from corpusio.manifests.manifest import INDEX_FOLDER
+from corpusio.messages.errors import MISSING
 from corpusio.messages.phrases import plural
 from pipelines.execution import Execution
 from tokenloom.api import VERIFY
@@ -34,5 +36,7 @@ def verify(execution: Execution, as_json: bool) -> int:
         for fault in result.faults:
             say(f"{fault.path}: {fault.problem}.")
         remedies = {_MOVE if fault.problem == UNLISTED else _RESTORE for fault in result.faults}
+        if any(fault.problem == MISSING and fault.path.startswith(INDEX_FOLDER) for fault in result.faults):
+            remedies.add(f"verify needs the folder's {INDEX_FOLDER}/, which is hidden, so a copy may lack it.")
         say(" ".join(["FAILED.", *sorted(remedies)]))
     return 0 if result.ok else 1

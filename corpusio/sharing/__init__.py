@@ -1,0 +1,1 @@
+"""What a folder says of itself to other people and programs: its dataset card and its recipe."""
