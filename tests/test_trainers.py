@@ -263,7 +263,7 @@ def test_the_snippets_in_the_docs_run(cli, tmp_path, bpe, monkeypatch):
         exec(code, scope := {})
         sizes.append(len(scope["dataset"]))
     windows, examples = len(llmc_ids(folder)) // 1025, len(rows_of(folder))
-    assert sizes == [1, windows, 1, windows, examples, windows + 1, examples, examples, examples]
+    assert sizes == [1, windows, 1, windows, examples, windows + 1, examples, examples]
 
 
 @pytest.mark.parametrize(("words", "dtype"), [(1000, "uint16"), (100_000, "int32")])

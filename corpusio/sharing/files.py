@@ -5,6 +5,7 @@ Each ends with a checksum of the rest. While that fits, the file is Tokenloom's 
 
 import logging
 import math
+import re
 from typing import Any
 
 import xxhash
@@ -36,6 +37,9 @@ def _yaml(values: dict[str, Any]) -> str:
     class Dumper(yaml.SafeDumper):
         def ignore_aliases(self, data: object) -> bool:
             return True
+
+    # PyYAML would leave the text 1e3 bare, which is a number to later versions of YAML.
+    Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]+[eE][-+]?\d+$"), "-+.0123456789")
 
     return yaml.dump(values, Dumper=Dumper, sort_keys=False, width=math.inf)  # type: ignore[call-overload]
 

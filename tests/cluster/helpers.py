@@ -60,7 +60,9 @@ def run_job(run, job, recipe, folder, *flags):
     manifest = json.loads(files.pop("manifest.json"))
     files.pop("token-counts.json", None)
     for path in files:
-        if path.startswith("evidence/"):  # it names the input's files, which are in each test's own store
+        if path.startswith(
+            ("evidence/", "recipe.yaml")
+        ):  # it names the input's files, which are in each test's own store
             text = gzip.decompress(files[path]) if path.endswith(".gz") else files[path]
             files[path] = text.replace(str(recipe).rpartition("/")[0].encode(), b"")
     return files, manifest["shards"]

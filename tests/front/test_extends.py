@@ -147,10 +147,10 @@ def test_weight_0_with_no_validation_is_not_read(tmp_path, cli):
 
 
 @pytest.mark.parametrize("keys", [{}, {"weight": 2}])
-def test_a_tokenizer_learns_nothing_of_weight_0(tmp_path, caplog, keys):
+def test_a_tokenizer_learns_nothing_of_weight_0(tmp_path, capsys, keys):
     write_jsonl(tmp_path / "a.jsonl", [f"zyzzyva {n}" for n in range(2000)])
     write_jsonl(tmp_path / "b.jsonl", sentences(200))
     sources = [{"path": tmp_path / "a.jsonl", "weight": 0}, {"path": tmp_path / "b.jsonl", **keys}]
     tokenloom.train_tokenizer(recipe={"sources": sources}, output=tmp_path / "out", vocab_size=320)
     vocabulary = (tmp_path / "out/tokenizer.json").read_text()
-    assert "zy" not in vocabulary and "the" in vocabulary and "recipe's mix" not in caplog.text
+    assert "zy" not in vocabulary and "the" in vocabulary and "recipe's mix" not in capsys.readouterr().err

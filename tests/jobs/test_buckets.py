@@ -7,7 +7,7 @@ import pytest
 
 import tokenloom
 from corpusio import storage
-from tests.helpers import ALL_FORMATS, COMMAND, sentences, shard_bytes, write_jsonl
+from tests.helpers import ALL_FORMATS, COMMAND, OF_THE_RUN, sentences, shard_bytes, write_jsonl
 from tests.jobs.test_processes import wait_for
 
 
@@ -19,7 +19,7 @@ def bucket(request, tmp_path, monkeypatch):
 
 def objects(folder):
     found = {entry.url.removeprefix(f"{folder}/"): storage.read(entry) for entry in storage.walk(folder)}
-    return {path: data for path, data in found.items() if path not in ("manifest.json", "token-counts.json")}
+    return {path: data for path, data in found.items() if path not in OF_THE_RUN}
 
 
 @pytest.mark.long

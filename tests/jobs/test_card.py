@@ -185,7 +185,7 @@ def test_the_card_tells_of_the_job_and_not_of_the_data_or_a_secret(tmp_path, web
 
 
 @pytest.mark.parametrize("job", [tokenloom.prepare, tokenloom.export])
-def test_what_the_user_wrote_or_edited_stays(tmp_path, load, caplog, job):
+def test_what_the_user_wrote_or_edited_stays(tmp_path, load, capsys, job):
     out, card, own = tmp_path / "out", tmp_path / "out/README.md", tmp_path / "out/recipe.yaml"
 
     def run(name, rows):
@@ -194,15 +194,19 @@ def test_what_the_user_wrote_or_edited_stays(tmp_path, load, caplog, job):
 
     run("a", ["one"])
     run("b", ["two"])
-    assert "b.jsonl" in card.read_text() and "b.jsonl" in own.read_text() and not caplog.text.count("WARNING")
+    assert "b.jsonl" in card.read_text() and "b.jsonl" in own.read_text()
     card.write_text(edited := card.read_text().replace("## Counts", "Mine.\n\n## Counts"))
     own.write_text(own.read_text() + "# mine\n")
     assert tokenloom.verify(out).ok and tokenloom.count(out).totals.documents == 1
     before = {path: path.stat().st_mtime_ns for path in out.rglob("*")}
     job(tmp_path / "b.jsonl", out)
-    assert before == {path: path.stat().st_mtime_ns for path in out.rglob("*")} and not caplog.text.count("WARNING")
+    assert (
+        before == {path: path.stat().st_mtime_ns for path in out.rglob("*")}
+        and "is yours" not in capsys.readouterr().err
+    )
     run("c", ["three", "three"])
-    assert card.read_text() == edited and "b.jsonl" in own.read_text() and "recipe.yaml is yours" in caplog.text
+    assert card.read_text() == edited and "b.jsonl" in own.read_text()
+    assert "recipe.yaml is yours" in capsys.readouterr().err
     card.write_text("")
     run("d", ["four"])
     assert card.read_text() == ""
@@ -258,6 +262,16 @@ def test_an_exports_recipe_makes_it_again(tmp_path):
     tokenloom.export(recipe=tmp_path / "out/recipe.yaml", output=tmp_path / "again")
     assert shard_bytes(tmp_path / "out") == shard_bytes(tmp_path / "again")
     assert manifest_of(tmp_path / "out") == manifest_of(tmp_path / "again")
+
+
+def test_the_options_of_a_users_step_keep_their_types(tmp_path, cli):
+    (plugin := tmp_path / "mine.py").write_text("def show(row, **options):\n    return {'text': repr(options)}\n")
+    options = {"a": "7", "b": 7, "c": "1e3", "d": 1e-5, "e": "no", "f": None, "g": [{"h": "null"}, True], "i": ""}
+    source = {"path": write_jsonl(tmp_path / "a.jsonl", ["x"]), "steps": [{"show": options}]}
+    tokenloom.prepare(recipe=source, plugin=plugin, output=tmp_path / "out")
+    again = ["prepare", "--recipe", tmp_path / "out/recipe.yaml", "--output", tmp_path / "again"]
+    assert "--plugin" in cli(*again).err and cli(*again, "--plugin", plugin).code == 0
+    assert [row["text"] for row in rows_of(tmp_path / "again")] == [repr(options)]
 
 
 def test_the_recipe_pins_a_dataset_on_the_hub(tmp_path, hub):

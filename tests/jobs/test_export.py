@@ -1,4 +1,5 @@
 import json
+import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +18,7 @@ def test_every_row_lands_once_and_in_order(tmp_path, rows, asked, shards):
     result = tokenloom.export(tmp_path / "web", tmp_path / "out", num_shards=asked)
 
     assert result.files == [f"web-{n:05d}-of-{shards:05d}.jsonl.gz" for n in range(shards)]
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["manifest.json", *result.files]
+    assert sorted(os.listdir(tmp_path / "out")) == ["README.md", "manifest.json", "recipe.yaml", *result.files]
     assert read_rows(tmp_path / "out", "*.gz") == data
     assert {shard["examples"] for shard in manifest_of(tmp_path / "out")["shards"]} <= {
         rows // shards,

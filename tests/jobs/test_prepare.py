@@ -5,7 +5,7 @@ import pytest
 
 import tokenloom
 from tests.fixtures import BOS, EOS
-from tests.helpers import llmc_ids, manifest_of, reference, rows_of, sentences, texts_of, write_jsonl
+from tests.helpers import OF_THE_RUN, llmc_ids, manifest_of, reference, rows_of, sentences, texts_of, write_jsonl
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_text_in_order_with_its_metadata(prepare):
         "created_with_another_split": False,
     }
     assert (counts.totals, counts.rows.empty) == (tokenloom.Counts(2, 18, 15, 4), 1)
-    assert sorted(path.name for path in out.iterdir()) == [".index", "jsonl", "manifest.json", "token-counts.json"]
+    assert {path.name for path in out.iterdir()} == {".index", "jsonl", *OF_THE_RUN}
 
 
 @pytest.mark.long

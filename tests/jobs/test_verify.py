@@ -81,10 +81,10 @@ def leak_hash(out):
 
 
 def test_a_copied_folder_verifies_without_its_input_or_tokenizer(out, cli):
-    (out / "README.md").write_text("Notes are no shards.")
+    (out / "notes.md").write_text("Notes are no shards.")
     result = cli("verify", out)
     assert (result.code, result.out[:16]) == (0, "OK: 150 examples")
-    assert "also holds README.md" in result.err
+    assert "also holds notes.md" in result.err
 
 
 DAMAGE = {
