@@ -47,6 +47,11 @@ def ends_turn(token: str, templates: dict[str, str], reference: Reference) -> bo
     return is_written and has_other and token not in _ENDS_TEXT
 
 
+def is_end(token: str, eos: str | None) -> bool:
+    """Whether its name says that it ends a turn or a text."""
+    return token in (eos, "<|call|>") or token in _ENDS_TEXT or bool(_ENDS_TURN.search(token))
+
+
 def end_of_text(configs: Configs, reference: Reference) -> str | None:
     """For a tokenizer whose eos token ends a turn. Of several, the one that its files also give that role."""
     candidates = _ENDS_TEXT & set(reference.special)

@@ -1,19 +1,23 @@
-"""Putting each chat source's template into a job's settings, so that it is sent, keyed and stored with them."""
+"""Putting each chat source's template and `train_on` into a job's settings, so they are keyed and stored too."""
 
 from functools import cache
 
 from msgspec.structs import replace
 
 from corpusio.messages.errors import UsageError
-from corpusio.settings.jobs import CountSettings, MixSource, PerplexitySettings, PrepareSettings, Reading, S
+from corpusio.settings.jobs import Counting, CountSettings, MixSource, PerplexitySettings, PrepareSettings, Reading, S
 from corpusio.settings.source import Chat
 
 
 def with_chats(settings: S, recipe_tokenizers: tuple[str, ...]) -> S:
     """A job with no tokenizer of its own takes the recipe's, for a source that names no template."""
-    if not any(source.chat_field for source in settings.sources):
+    chatting = {each.name for each in settings.sources if each.chat_field or (each.prompt_field and _has_lists(each))}
+    if not chatting:
         if any(source.chat_template for source in settings.sources):
-            raise UsageError("--chat-template has no conversations to render. Name their field with --chat-field.")
+            raise UsageError(
+                "--chat-template has no conversations to render. Name their field with --chat-field. A prompt and a "
+                "completion that are both text are joined as they are."
+            )
         return settings
     from tokenizer.chat.load import load_chat
 
@@ -23,8 +27,9 @@ def with_chats(settings: S, recipe_tokenizers: tuple[str, ...]) -> S:
         file = source.chat_template
         tokenizers = _tokenizers(settings) or (() if file else recipe_tokenizers[:1])
         if not (file or tokenizers):
+            field = source.chat_field or source.prompt_field
             other = ", or a --tokenizer that has one" * hasattr(settings, "tokenizer")
-            raise UsageError(f"--chat-field {source.chat_field} needs a template. Add --chat-template FILE{other}.")
+            raise UsageError(f"The messages in {field!r} need a template. Add --chat-template FILE{other}.")
         first, *others = [load(name, file) for name in tokenizers or [None]]
         if any(chat.wording != first.wording for chat in others):
             raise UsageError(
@@ -39,9 +44,44 @@ def with_chats(settings: S, recipe_tokenizers: tuple[str, ...]) -> S:
         return replace(first, refused=tuple(refused), refused_normalized=normalized)
 
     sources = [
-        replace(s, chat=chat_of(s)) if s.chat_field else replace(s, chat_template=None) for s in settings.sources
+        replace(s, chat=chat_of(s)) if s.name in chatting else replace(s, chat_template=None) for s in settings.sources
     ]
     return replace(settings, sources=tuple(sources))
+
+
+def _has_lists(source: MixSource) -> bool:
+    """Of messages, as its prompts or completions. That decides how all its text is encoded, so the first rows say."""
+    from corpusio.batches.fields import value_or_null
+    from corpusio.sources.files import Piece, Slice
+    from corpusio.sources.listing import list_source
+    from tokenizer.chat.messages import holds_messages, is_conversation
+    from transforms.presence import first_rows
+
+    files = list_source(source).files
+    rows = next(filter(None, (first_rows(source, Piece((Slice(file, 0),))) for file in files)), [])
+    columns = [
+        [value_or_null(row, name or "") for row in rows] for name in (source.prompt_field, source.completion_field)
+    ]
+    return any(any(map(is_conversation, own)) or 2 * sum(map(holds_messages, own)) > len(own) for own in columns)
+
+
+def with_masks(settings: S) -> S:
+    """Only the jobs that count tokens heed `train_on`. It stays unset where it is the default and changes nothing."""
+
+    def train_on(source: MixSource) -> str | None:
+        if not isinstance(settings, Counting):
+            return None
+        if source.prompt_field:
+            return source.train_on or "assistant"
+        return None if source.train_on == "all" else source.train_on
+
+    sources = tuple(replace(each, train_on=train_on(each)) for each in settings.sources)
+    if any(each.train_on == "assistant" for each in sources) and not any(each.masked for each in sources):
+        raise UsageError(
+            "--train-on assistant needs to know what the assistant says. Name the messages with --chat-field, or give "
+            "--prompt-field and --completion-field."
+        )
+    return replace(settings, sources=sources)
 
 
 def _tokenizers(settings: Reading) -> tuple[str, ...]:

@@ -6,12 +6,21 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 from corpusio.messages.errors import UsageError
-from corpusio.settings.jobs import AuditSettings, CountSettings, MixSource, PrepareSettings, Reading, S, Tokenizing
+from corpusio.settings.jobs import (
+    AuditSettings,
+    Counting,
+    CountSettings,
+    MixSource,
+    PrepareSettings,
+    Reading,
+    S,
+    Tokenizing,
+)
 from corpusio.settings.options import Option, options_of
 from corpusio.settings.source import Source
 from corpusio.settings.storing import added
 from pipelines.execution import Execution
-from tokenloom.chat import with_chats
+from tokenloom.chat import with_chats, with_masks
 from tokenloom.extending import Values, values_of
 from tokenloom.keys import check_keywords
 from tokenloom.names import check_name, source_name
@@ -40,7 +49,8 @@ class Signature(Generic[S]):
         options = options_of(MixSource if self.settings is PrepareSettings else Source)
         if issubclass(self.settings, Tokenizing):
             options = options | {"allow_special": options_of(MixSource)["allow_special"]}
-        return {name: each for name, each in options.items() if name not in ("name", "weight", "train_units")}
+        others = "name", "weight", "train_units", *["train_on"] * (not issubclass(self.settings, Counting))
+        return {name: each for name, each in options.items() if name not in others}
 
     @property
     def options(self) -> dict[str, Option]:
@@ -92,7 +102,7 @@ class Signature(Generic[S]):
                 f"{recipe.place} has budgets, so it must say what they count. Add `unit: tokens`, or another unit."
             )
         execution = Execution(beam_options=as_words(beam_options), **only(values, [*self.execution, "plugin"]))
-        return _bound(with_chats(settings, shared.get(_RECIPE_TOKENIZERS, ())), execution), execution
+        return _bound(with_chats(with_masks(settings), shared.get(_RECIPE_TOKENIZERS, ())), execution), execution
 
     def _values_of(self, recipes: list[Recipe]) -> tuple[Values, list[Values]]:
         """Their values for this job, and those of each source."""
@@ -102,7 +112,7 @@ class Signature(Generic[S]):
         if self.settings is AuditSettings and not str(keys.get("output")).endswith(".json"):
             options.pop("output", None)  # a folder, for another job
         shared, sources = values_of(recipes, options)
-        if chats := [each for each in sources if (shared | each).get("chat_field")]:
+        if chats := [each for each in sources if (shared | each).keys() & {"chat_field", "prompt_field"}]:
             counting = values_of(recipes, Signature(CountSettings, ()).options)[0]  # any job reads them so
             shared[_RECIPE_TOKENIZERS] = counting.get("tokenizer", ())
             for each in chats:

@@ -79,7 +79,7 @@ def _source(entry: Any, place: str, base: str | None) -> Source:
     source = Source(**{key: convert(options[key], value, f"{place}: {key}", base) for key, value in given.items()})
     if bool(source.path) == bool(source.dataset):
         raise UsageError(f"{place}: give each entry either `path` or `dataset`.")
-    if source.chat_field or source.chat_template:
+    if source.chat_field or source.chat_template or source.prompt_field or source.train_on:
         raise UsageError(f"{place}: each message is an item already, and needs no template. Drop the chat keys.")
     try:
         check_source(source)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from corpusio.batches.batch import Batch
 from corpusio.batches.fields import absent, has, names_in
@@ -100,6 +101,14 @@ def check_sightings(source: Source, sightings: Iterable[Sighting | None], more: 
         for path, remedy in _sought(source, more).items():
             if path not in seen.found:
                 raise _refusal(source, "rows that came out of the steps", path, seen.names, remedy)
+
+
+def first_rows(source: Source, piece: Piece) -> list[dict[str, Any]]:
+    """The first good ones, with the fields from which its text is made."""
+    needed = next(step.needs() for step in text_steps(source) if isinstance(step, MakeText))
+    steps = [_Seek(needed, (), max_document_size=source.max_document_size), Number()]
+    with closing(read_piece(replace(source, on_bad_row="skip"), piece, steps=steps)) as batches:
+        return next((batch["fields"] for batch in batches if len(batch)), [])
 
 
 def check_fields(

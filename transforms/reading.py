@@ -88,6 +88,8 @@ def rows_of(source: Source, batch: Batch) -> Rows:
 
 def text_field(source: Source) -> str:
     """The field that a document's text stands for. Empty if there is none, as when a template joins several."""
+    if source.prompt_field:
+        return ""
     if source.text_template is None:
         return source.chat_field or source.text_field or "text"
     return "text" if any(name == "text" for _, name in parse_template(source.text_template)) else ""

@@ -86,6 +86,10 @@ class Batch:
     def tokens_of(self, row: int, name: str = INPUT_IDS) -> np.ndarray:
         return self.tokens[name][self.bounds[row] : self.bounds[row + 1]]
 
+    def totals(self, name: str) -> np.ndarray:
+        """Each row's sum of a token column."""
+        return np.diff(offsets(self.tokens[name])[self.bounds])
+
     def add(self, **columns: Any) -> "Batch":
         """With these columns, in place of any of the same names."""
         for name, values in columns.items():

@@ -33,6 +33,7 @@ COLUMNS: dict[str, pa.DataType] = {
     "chars": pa.int64(),
     "words": pa.int64(),
     "tokens": pa.int64(),  # markers included
+    "trained_tokens": pa.int64(),  # those with loss, in a job that has a mask
     "units": pa.int64(),
     "text": pa.large_string(),
     "id": pa.large_binary(),  # as JSON, since it may be a number

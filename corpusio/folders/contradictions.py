@@ -69,6 +69,7 @@ def _in_layout(manifest: Manifest, layout: Layout, settings: PrepareSettings) ->
         "pad_token": layout.pad_id is not None or not (layout.pack and any(FORMATS[f].pads for f in layout.formats)),
         "tokenizer": bool(settings.tokenizer) == bool(manifest.tokenizer),
         "keep_fields": _is_type(manifest.fields or {}),
+        "train_on": layout.masks_text or not any(source.masked for source in settings.sources),
         "sources": [each.name for each in settings.sources] == [each.name for each in manifest.sources],
     }
     yield from (f"the setting {name} does not fit the rest of it" for name, fits in agrees.items() if not fits)

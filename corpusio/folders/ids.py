@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from corpusio.batches.batch import INPUT_IDS
 from corpusio.folders.prepared import PreparedFolder
-from corpusio.formats.base import Format
+from corpusio.formats.base import Format, skipping
 from corpusio.manifests.manifest import Shard
 from corpusio.messages.errors import DamagedFile
 from corpusio.messages.phrases import plural
@@ -14,22 +15,29 @@ from corpusio.messages.phrases import plural
 class IdReader:
     """Reads on from a position of the stream whose shards are `shards`. Markers come after their documents."""
 
-    def __init__(self, folder: PreparedFolder, format: Format, shards: list[Shard], position: int) -> None:
-        self._folder, self._layout, self._format = folder, folder.layout, format
+    def __init__(
+        self, folder: PreparedFolder, format: Format, shards: list[Shard], position: int, column: str = INPUT_IDS
+    ) -> None:
+        """It can read another token column too."""
+        self._folder, self._layout, self._format, self._column = folder, folder.layout, format, column
         self.path = ""  # the file being read
         self._blocks = self._read(shards, position)
-        self._rest = np.empty(0, folder.layout.dtype)
+        self._rest = np.empty(0, folder.layout.token_types[column])
+
+    def _blocks_of(self, shard: Shard, skip: int) -> Iterator[np.ndarray]:
+        url = self._folder.checked(shard.files)
+        if self._column == INPUT_IDS:
+            return self._format.read_ids(url, shard, self._layout, skip)
+        return skipping(self._format.read_tokens(url, shard, self._layout, self._column), skip)
 
     def _read(self, shards: list[Shard], position: int) -> Iterator[np.ndarray]:
         for shard in shards:
             window = self._format.window(shard, self._layout)
             if not window or window.stop <= position:
                 continue
-            self.path = self._format.paths(shard, self._layout)[0]
+            self.path = self._format.path_of(shard, self._layout, self._column)
             at = max(window.start, position) if position > 0 else window.start  # a leading marker is read, to check it
-            for block in self._format.read_ids(
-                self._folder.checked(shard.files), shard, self._layout, at - window.start
-            ):
+            for block in self._blocks_of(shard, at - window.start):
                 if at == -1 and block[:1].tolist() != list(self._layout.suffix):
                     raise DamagedFile(self.path, "it does not begin with the end-of-text marker")
                 yield block[max(0, position - at) :]

@@ -82,6 +82,9 @@ class Format:
     def paths(self, shard: Shard, layout: Layout) -> list[str]:
         raise NotImplementedError
 
+    def path_of(self, shard: Shard, layout: Layout, token_column: str) -> str:
+        return self.paths(shard, layout)[0]
+
     def extent(self, shard: Shard, layout: Layout) -> range:
         """The positions of the shard's examples."""
         return layout.extent(shard, self.pads)

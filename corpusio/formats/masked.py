@@ -16,6 +16,9 @@ class MaskedFormat(Format):
 
     token_columns = (INPUT_IDS, LOSS_MASK)
 
+    def path_of(self, shard: Shard, layout: Layout, token_column: str) -> str:
+        return self.paths(shard, layout)[-1 if token_column == LOSS_MASK else 0]
+
     def write_mask(self, folder: str, shard: Shard, layout: Layout, content: ShardBatches) -> list[Written]:
         if not layout.has_mask:
             return []

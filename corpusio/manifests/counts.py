@@ -50,7 +50,8 @@ class TokenCounts(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def counts_of(manifest: Manifest, reused: int = 0) -> TokenCounts:
     """What a prepared folder holds. `rows` is what was read to make it."""
-    nothing = Counts(tokens=0 if manifest.tokenizer else None)
+    masks = manifest.layout and manifest.layout.masks_text
+    nothing = Counts(tokens=0 if manifest.tokenizer else None, trained_tokens=0 if masks else None)
 
     def by_source(*splits: str) -> dict[str, Counts]:
         found = {source.name: nothing for source in manifest.sources}

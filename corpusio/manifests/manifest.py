@@ -30,30 +30,35 @@ COUNT_TOKENIZERS = "tokenizers"  # beside a saved count: a subfolder per tokeniz
 SIDECARS = {MANIFEST, TOKEN_COUNTS, REPORT, COUNT_SETTINGS, FILE_COUNTS, HISTORY}
 
 
-class Counts(Struct, frozen=True):
+def _sum(one: int | None, other: int | None) -> int | None:
+    return other if one is None else one + (other or 0)
+
+
+class Counts(Struct, frozen=True, omit_defaults=True):
     """The five units. `tokens` is None without a tokenizer."""
 
-    documents: int = 0
-    bytes: int = 0
-    chars: int = 0
-    words: int = 0
-    tokens: int | None = None
+    documents: int = field(default_factory=int)  # a default from a factory is never omitted
+    bytes: int = field(default_factory=int)
+    chars: int = field(default_factory=int)
+    words: int = field(default_factory=int)
+    tokens: int | None = field(default_factory=lambda: None)
+    trained_tokens: int | None = None  # those that carry loss. None, and not stored, unless some source is masked
 
     def __add__(self, other: "Counts") -> "Counts":
-        tokens = None if self.tokens is None and other.tokens is None else (self.tokens or 0) + (other.tokens or 0)
         return Counts(
             self.documents + other.documents,
             self.bytes + other.bytes,
             self.chars + other.chars,
             self.words + other.words,
-            tokens,
+            _sum(self.tokens, other.tokens),
+            _sum(self.trained_tokens, other.trained_tokens),
         )
 
 
 class Rows(Struct, frozen=True, omit_defaults=True):
     """Rows read = documents + empty + rejected + filtered."""
 
-    read: Whole = field(default_factory=int)  # a default from a factory is never omitted
+    read: Whole = field(default_factory=int)
     empty: Whole = field(default_factory=int)
     rejected: Whole = field(default_factory=int)
     filtered: Whole | None = None  # None, and not stored, where nothing could filter

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from corpusio import storage
 from corpusio.manifests.manifest import COUNT_SETTINGS, FORMAT_VERSION, Counts, RejectedRow, Rows, T, from_json
@@ -11,6 +12,19 @@ from corpusio.messages.errors import InputError, decoding
 from corpusio.settings.jobs import CountSettings
 from corpusio.settings.storing import restored
 from corpusio.storage.web import query_of
+
+
+def trained_key(sha256: str) -> str:
+    """Beside a tokenizer's own key, in a count that has a masked source: that of the tokens which carry loss."""
+    return f"{sha256}/trained"
+
+
+def with_tokens(counts: Counts, tokens: dict[str, int], keys: list[str]) -> Counts:
+    """Those of the first tokenizer among the keys that are counted."""
+    if not keys:
+        return replace(counts, tokens=None, trained_tokens=None)
+    trained = tokens[key] if (key := trained_key(keys[0])) in keys else None
+    return replace(counts, tokens=tokens[keys[0]], trained_tokens=trained)
 
 
 class GroupCount(Struct, frozen=True):

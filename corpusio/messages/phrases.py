@@ -24,3 +24,8 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
     """A sentence to add to a message, after its space, or nothing."""
     found = nearest(typed, known)
     return "" if found is None else f" Did you mean {found if found.startswith('--') else repr(found)}?"
+
+
+def shortened(text: str, most: int) -> str:
+    """With both its ends."""
+    return text if len(text) <= most else f"{text[: most // 2]} … {text[-(most // 2) :]}"

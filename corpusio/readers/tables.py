@@ -65,7 +65,7 @@ def rows_between(tables: Iterable[Any], first: int, start: int, stop: int) -> It
 
 def text_column(source: Source) -> str | None:
     """The name of a column that, if it holds strings, is the text as it stands."""
-    return None if source.text_template or source.chat_field else source.text_field or "text"
+    return None if source.text_template or source.chat_field or source.prompt_field else source.text_field or "text"
 
 
 def to_batches(table: Any, before: int, source: Source | None = None) -> Iterator[Batch]:

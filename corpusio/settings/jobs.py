@@ -50,7 +50,7 @@ class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
     @property
     def gives_special(self) -> bool:
         """Whether its text is encoded with special tokens, as a chat template's must be."""
-        return self.allow_special or self.chat_field is not None
+        return self.allow_special or bool(self.chat_field or self.chat)
 
     @property
     def has_validation(self) -> bool:

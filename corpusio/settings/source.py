@@ -90,11 +90,20 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     chat_field: Annotated[
         str | None, option(Group.FIELDS, "The field with a conversation's messages, in place of text.")
     ] = None
+    prompt_field: Annotated[str | None, option(Group.FIELDS, "The field with a prompt, as text or as messages.")] = None
+    completion_field: Annotated[str | None, option(Group.FIELDS, "The field with what follows the prompt.")] = None
     chat_template: Annotated[
         str | None,
         option(Group.FIELDS, "A Jinja chat template. Default: the tokenizer's.", kind="location", metavar="FILE"),
     ] = None
-    chat: Chat | None = None  # follows from those two and the tokenizer
+    chat: Chat | None = None  # follows from those and the tokenizer
+    train_on: Annotated[
+        Literal["all", "assistant"] | None,
+        option(
+            Group.TOKENS,
+            "What carries loss: everything, or only replies and completions. Default: all, unless there is a prompt.",
+        ),
+    ] = None
     id_field: Annotated[str | None, option(Group.FIELDS, "The field with each document's id.")] = None
     language: Annotated[str | None, option(Group.FIELDS, "A language tag for every document, such as tha_Thai.")] = None
     language_field: Annotated[str | None, option(Group.FIELDS, "The field with each document's language tag.")] = None
@@ -162,7 +171,12 @@ class Source(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def filters(self) -> bool:
         """Whether a row with text may be left out as it is read."""
-        return bool(self.where or self.steps)
+        return bool(self.where or self.steps) or self.masked
+
+    @property
+    def masked(self) -> bool:
+        """Whether only some of its tokens carry loss. Plain text is always trained on whole."""
+        return self.train_on == "assistant" and bool(self.chat_field or self.prompt_field)
 
     @property
     def sequential(self) -> bool:

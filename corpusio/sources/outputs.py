@@ -92,7 +92,7 @@ class Manifests:
 
     def _note(self, folder: str, manifest: Manifest) -> None:
         self._listed |= {storage.join(folder, file.path): file for file in manifest.all_files()}
-        chats = {source["name"] for source in manifest.settings.get("sources", ()) if source.get("chat_field")}
+        chats = {source["name"] for source in manifest.settings.get("sources", ()) if source.get("chat")}
         with_chats = (shard for shard in manifest.shards if chats & {shard.name, *shard.counts})
         self._with_chats |= {storage.join(folder, file.path) for shard in with_chats for file in shard.files}
         # Otherwise each row is a document, and the shard is read as any JSON lines are.
@@ -116,6 +116,11 @@ class Manifests:
 
 def check_chats(source: MixSource, files: list[InputFile]) -> None:
     """For a job that tokenizes: the template's special tokens would be encoded as ordinary text."""
+    if source.train_on == "assistant" and not source.masked and (file := next((f for f in files if f.has_chats), None)):
+        raise InputError(
+            f"{file.label} holds conversations as text, in which --train-on assistant cannot find the replies. Read "
+            f"the messages with --chat-field, or give {source.name} `train_on: all`."
+        )
     if not source.gives_special and (file := next((file for file in files if file.has_chats), None)):
         raise InputError(
             f"{file.label} holds conversations, and their special tokens would be encoded as ordinary text. "

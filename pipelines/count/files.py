@@ -8,10 +8,11 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from corpusio.batches.batch import LOSS_MASK, Batch
 from corpusio.batches.fields import value_or_null
 from corpusio.manifests.counts import MAX_REJECTED_LISTED, Reuse, TokenCounts, TokenizerCounts
 from corpusio.manifests.manifest import FORMAT_VERSION, Counts, Rows, TokenizerUsed
-from corpusio.manifests.saved_count import FileCount
+from corpusio.manifests.saved_count import FileCount, trained_key, with_tokens
 from corpusio.readers.pieces import plan_pieces
 from corpusio.settings.jobs import CountSettings, MixSource
 from corpusio.sources.files import InputFile, Listing, Piece, Slice
@@ -37,6 +38,8 @@ from transforms.count import count_text
 from transforms.presence import check_sightings
 from transforms.reading import Store, reading_key
 from transforms.segment import Segmenter
+from transforms.steps.loss import MarkLoss
+from transforms.steps.tokens import MakeIds
 
 _SAMPLE_CHARS = 200
 
@@ -55,26 +58,40 @@ def _add(ours: list[int], theirs: list[int]) -> list[int]:
     return [a + b for a, b in zip_longest(ours, theirs, fillvalue=0)]
 
 
+def _keys(settings: CountSettings, hashes: list[str]) -> list[str]:
+    """Of what is counted with these tokenizers."""
+    return hashes + list(map(trained_key, hashes)) * any(source.masked for source in settings.sources)
+
+
+def _tokens(batch: Batch, spec: TokenizerSpec) -> dict[str, list[int]]:
+    """Each document's, by their key."""
+    if "spans" not in batch:
+        own = list(map(len, get_encoder(spec).encode(batch["text"])))
+        return {spec.sha256: own, trained_key(spec.sha256): own}
+    batch = MarkLoss(spec)(MakeIds(spec)(batch))
+    return {spec.sha256: batch.lengths.tolist(), trained_key(spec.sha256): batch.totals(LOSS_MASK).tolist()}
+
+
 def _count_piece(
     job: tuple[CountSettings, list[TokenizerSpec], str, list[Store | None]], task: Task[Piece]
 ) -> list[_SliceCount]:
     settings, tokenizers, run, stores = job
     source = settings.sources[task.group]
     tokenizers = [spec.for_source(source) for spec in tokenizers]
-    segmenter, encoders = Segmenter(settings.segmenter, settings.max_bytes_per_word), list(map(get_encoder, tokenizers))
+    segmenter = Segmenter(settings.segmenter, settings.max_bytes_per_word)
+    keys = _keys(settings, [spec.sha256 for spec in tokenizers])
     reads: list[SliceRead] = []
-    results = [_SliceCount(SliceRead(), tokens=[0] * len(encoders)) for _ in task.item.slices]
+    results = [_SliceCount(SliceRead(), tokens=[0] * len(keys)) for _ in task.item.slices]
     for batch in read(source, task, reads, (settings.by,) if settings.by else (), store=stores[task.group]):
         if texts := batch["text"]:
             result, units = results[batch.cursor.slice], count_text(texts, segmenter)
             result.counts += Counts(len(texts), *(int(column.sum()) for column in units))
-            tokens = [list(map(len, encoder.encode(texts))) for encoder in encoders]
-            result.tokens = _add(result.tokens, list(map(sum, tokens)))
+            tokens = {key: own for spec in tokenizers for key, own in _tokens(batch, spec).items() if key in keys}
+            result.tokens = _add(result.tokens, [sum(tokens[key]) for key in keys])
             result.spellings.look(texts, next(iter(tokenizers), None))
             if by := settings.by:
                 values = [value_or_null(row, by) for row in batch["fields"]]
-                named = {spec.sha256: own for spec, own in zip(tokenizers, tokens, strict=True)}
-                add_groups(result.groups, [count_groups(by, run, values, units, named)])
+                add_groups(result.groups, [count_groups(by, run, values, units, tokens)])
             result.lengths = _add(result.lengths, np.bincount(np.log2(units.bytes).astype(np.int64)).tolist())
             result.sample = result.sample or texts[0][:_SAMPLE_CHARS]
     return [replace(result, read=seen) for result, seen in zip(results, reads, strict=True)]
@@ -99,8 +116,8 @@ class FileCounter:
 
     def _saved_row(self, source: int, file: InputFile, hashes: list[str]) -> FileCount | None:
         row = self._saved.get((self._fingerprints[source], unpinned(file.label), file.entry.version, file.size))
-        # A server that gives no version gives no sign of a change either.
-        return row if row and file.entry.version and all(each in row.tokens for each in hashes) else None
+        has_all = row and all(each in row.tokens for each in _keys(self._settings, hashes))
+        return row if has_all and file.entry.version else None  # a server that gives none gives no sign of a change
 
     def unread(self, hashes: list[str]) -> list[list[InputFile]]:
         """Per source, the files with no saved count for these tokenizers."""
@@ -120,11 +137,12 @@ class FileCounter:
             Input(source, Listing(files), plan_pieces(source, files) if files else [])
             for source, files in zip(sources, self.unread(hashes), strict=True)
         ]
+        keys = _keys(self._settings, hashes)
         self._check_fields(runner, inputs)
         tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)]
         job = self._settings, tokenizers, (run := uuid.uuid4().hex), [each.cached(cache) for each in inputs]
         shows_changes = all(file.entry.version for file in files_of(inputs))
-        key = checkpoint_key("counts", [each.key for each in inputs], self._fingerprints, hashes, shows_changes or run)
+        key = checkpoint_key("counts", [each.key for each in inputs], self._fingerprints, keys, shows_changes or run)
         stage = Stage("Counting", _count_piece, list[_SliceCount], job, tasks)
         found: dict[tuple[int, InputFile], list[tuple[Slice, _SliceCount]]] = {}
         for task, results in zip(tasks, runner.map_with_checkpoints(stage, key) if runner else [], strict=True):
@@ -138,10 +156,10 @@ class FileCounter:
             warn_of_spellings(sources[number].name, (result.spellings for result in counted))
             for file in listing.files:
                 parts = found.get((number, file))
-                row = self._new_row(number, file, parts, hashes) if parts else self._saved_row(number, file, hashes)
+                row = self._new_row(number, file, parts, keys) if parts else self._saved_row(number, file, hashes)
                 assert row is not None
                 self.reused += not parts
-                counts = replace(row.counts, tokens=row.tokens[hashes[0]] if hashes else None)
+                counts = with_tokens(row.counts, row.tokens, keys)
                 rows.append(replace(row, source=sources[number].name, file=file.label, counts=counts))
         return rows
 
@@ -159,7 +177,7 @@ class FileCounter:
                 check_inputs(runner, [Input(each.source, listing, pieces)], self._by)
 
     def _new_row(
-        self, source: int, file: InputFile, parts: list[tuple[Slice, _SliceCount]], hashes: list[str]
+        self, source: int, file: InputFile, parts: list[tuple[Slice, _SliceCount]], keys: list[str]
     ) -> FileCount:
         results = [result for _, result in parts]
         return FileCount(
@@ -170,7 +188,7 @@ class FileCounter:
             fingerprint=self._fingerprints[source],
             counts=sum((result.counts for result in results), Counts()),
             rows=sum((result.read.rows for result in results), Rows()),
-            tokens={name: sum(result.tokens[n] for result in results) for n, name in enumerate(hashes)},
+            tokens={name: sum(result.tokens[n] for result in results) for n, name in enumerate(keys)},
             lengths=[sum(column) for column in zip_longest(*(result.lengths for result in results), fillvalue=0)],
             sample=next((result.sample for result in results if result.sample), ""),
             rejected_rows=rejected_rows([(part, result.read) for part, result in parts]),
@@ -178,7 +196,9 @@ class FileCounter:
         )
 
 
-def summarise(rows: list[FileCount], tokenizers: list[TokenizerSpec], reused: int, by: str | None) -> TokenCounts:
+def summarise(
+    rows: list[FileCount], tokenizers: list[TokenizerSpec], reused: int, settings: CountSettings
+) -> TokenCounts:
     by_source: dict[str, list[FileCount]] = {}
     for row in rows:
         by_source.setdefault(row.source, []).append(row)
@@ -187,7 +207,7 @@ def summarise(rows: list[FileCount], tokenizers: list[TokenizerSpec], reused: in
         warn_if_all_filtered(name, sum((r.rows for r in own), Rows()))
     sources = {name: sum((row.counts for row in own), Counts()) for name, own in by_source.items()}
     totals = sum(sources.values(), Counts())
-    first, compared = tokenizers[0].sha256 if tokenizers else None, []
+    by, keys, compared = settings.by, _keys(settings, [spec.sha256 for spec in tokenizers]), []
     for spec in tokenizers if len(tokenizers) > 1 else ():
         tokens = {name: sum(row.tokens[spec.sha256] for row in own) for name, own in by_source.items()}
         compared.append(TokenizerCounts(spec.name, spec.sha256, spec.engine, sum(tokens.values()), tokens))
@@ -196,7 +216,7 @@ def summarise(rows: list[FileCount], tokenizers: list[TokenizerSpec], reused: in
         totals=totals,
         rows=sum((row.rows for row in rows), Rows()),
         sources=sources,
-        groups=summarise_groups(by, (row.groups for row in rows), first) if by else None,
+        groups=summarise_groups(by, (row.groups for row in rows), keys) if by else None,
         shards=Reuse(len(rows), reused),
         tokenizer=next((TokenizerUsed(spec.name, spec.sha256, spec.engine) for spec in tokenizers), None),
         tokenizers=compared,

@@ -9,13 +9,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from corpusio.batches.field_types import plain
 from corpusio.batches.values import parsed, with_leaves
 from corpusio.manifests.counts import MAX_GROUPS
 from corpusio.manifests.manifest import Counts
-from corpusio.manifests.saved_count import GroupCount
+from corpusio.manifests.saved_count import GroupCount, with_tokens
 from corpusio.messages.errors import InputError
 from transforms.count import TextUnits
 
@@ -74,9 +73,9 @@ def add_groups(total: Groups, parts: Iterable[Groups]) -> Groups:
     return total
 
 
-def summarise_groups(by: str, parts: Iterable[Groups], tokenizer: str | None) -> dict[str, Counts]:
-    """Largest first, with the tokens of the tokenizer that has this SHA-256."""
+def summarise_groups(by: str, parts: Iterable[Groups], keys: list[str]) -> dict[str, Counts]:
+    """Largest first, with the tokens of the first tokenizer."""
     groups = add_groups({}, parts)
     _check_few(by, len(groups))
     ordered = sorted(groups.items(), key=lambda pair: (-pair[1].counts.bytes, pair[0]))
-    return {name: replace(own.counts, tokens=own.tokens[tokenizer] if tokenizer else None) for name, own in ordered}
+    return {name: with_tokens(own.counts, own.tokens, keys) for name, own in ordered}

@@ -101,7 +101,7 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
         early = None if saved else runner_for([])  # workers start while the tokenizers load
         tokenizers = load()
         rows = counter.rows(early or runner_for([spec.sha256 for spec in tokenizers]), tokenizers, cache)
-        counts = summarise(rows, tokenizers, counter.reused, settings.by)
+        counts = summarise(rows, tokenizers, counter.reused, settings)
         if output:
             commits = {s.name: each.commit for s, each in zip(settings.sources, listings, strict=True) if each.commit}
             counts = _save(storage.Durable(output), settings, commits, tokenizers, rows, counts)
@@ -117,6 +117,8 @@ def _changes(before: TokenCounts | None, after: TokenCounts) -> dict[str, Counts
 
     def minus(new: Counts, old: Counts) -> Counts:
         change = Counts(*((a or 0) - (b or 0) for a, b in zip(astuple(new), astuple(old), strict=True)))
+        is_masked = same_tokenizer and before.totals.trained_tokens and after.totals.trained_tokens  # type: ignore[union-attr]
+        change = change if is_masked else replace(change, trained_tokens=None)
         return change if same_tokenizer else replace(change, tokens=None)
 
     names = {**after.sources, **before.sources} if before else {}

@@ -34,7 +34,7 @@ def json_lines(source: Source, batch: Batch) -> list[bytes]:
 
     def spelled(number: int) -> bytes:
         row, text = rows[number], texts[number]
-        is_null = not (text or source.text_template) and value_or_null(row, field) is None
+        is_null = not (text or source.text_template or source.prompt_field) and value_or_null(row, field) is None
         added = {"text": None if is_null else text}
         if source.id_field:
             added["id"] = value_or_null(row, source.id_field)

@@ -8,7 +8,7 @@ from corpusio.folders.places import Place
 from corpusio.messages.errors import UsageError
 from corpusio.messages.phrases import plural
 from pipelines.inspect.places import place_in
-from pipelines.inspect.view import IndexEntry, SplitView
+from pipelines.inspect.view import IndexEntry, Run, SplitView
 
 DocumentId = str | int | None | UnsetType  # None: it has none. Left out: the folder does not say
 MOST_TOKENS = 1_000_000  # decoded at once
@@ -49,6 +49,8 @@ class Example(InSplit, frozen=True, kw_only=True):
     offset: int | None  # of its first token; None if it has none that the reader serves
     text: str
     ids: list[int] | None
+    loss_mask: list[int] | UnsetType = UNSET  # these two only in a folder that has a masked source
+    runs: list[Run] | UnsetType = UNSET
 
 
 class Trace(InSplit, frozen=True, kw_only=True):
@@ -61,6 +63,7 @@ class Trace(InSplit, frozen=True, kw_only=True):
     token: str
     before: str
     after: str
+    loss: bool | UnsetType = UNSET
 
 
 class Tokens(Struct, frozen=True, kw_only=True):
@@ -71,6 +74,8 @@ class Tokens(Struct, frozen=True, kw_only=True):
     text: str
     ids: list[int]
     documents: list[Listed]
+    loss_mask: list[int] | UnsetType = UNSET
+    runs: list[Run] | UnsetType = UNSET
 
 
 def place_of(view: SplitView, entry: IndexEntry) -> Place:
@@ -117,6 +122,12 @@ def _listed(view: SplitView, start: int, stop: int) -> list[Listed]:
     ]
 
 
+def _loss(view: SplitView, ids: np.ndarray | None, masks: list[np.ndarray | None]) -> dict:
+    if ids is None or not (known := [each for each in masks if each is not None]):
+        return {}
+    return {"loss_mask": (mask := np.concatenate(known)).tolist(), "runs": view.loss_runs(ids, mask)}
+
+
 def example(view: SplitView, number: int) -> Example:
     if not 0 <= number < view.examples:
         raise UsageError(
@@ -130,6 +141,7 @@ def example(view: SplitView, number: int) -> Example:
         offset=view.offset_of(stream, positions.start) if positions else None,
         text=view.encoder.decode(ids) if ids is not None and view.format.holds_ids else view.text(entry),
         ids=None if ids is None else ids.tolist(),
+        **_loss(view, ids, [view.mask(stream, positions)]),
     )
 
 
@@ -156,10 +168,15 @@ def tokens(view: SplitView, start: int, stop: int) -> Tokens:
     if stop - start > MOST_TOKENS:
         raise UsageError(f"The range has {stop - start:,} tokens. Ask for at most {MOST_TOKENS:,} at a time.")
     ids = _ids(view, start, stop)
-    text = view.encoder.decode(ids)
-    listed = _listed(view, start, stop)
     return Tokens(
-        split=view.split, format=view.format.name, start=start, stop=stop, text=text, ids=ids.tolist(), documents=listed
+        split=view.split,
+        format=view.format.name,
+        start=start,
+        stop=stop,
+        text=view.encoder.decode(ids),
+        ids=ids.tolist(),
+        documents=_listed(view, start, stop),
+        **_loss(view, ids, [view.mask(run.shard.name, run.positions) for run in view.runs(start, stop)]),
     )
 
 
@@ -198,4 +215,5 @@ def trace(view: SplitView, offset: int, context: int) -> Trace:
         token=view.encoder.decode(token),
         before=view.encoder.decode(before),
         after=view.encoder.decode(after),
+        loss=UNSET if (mask := view.mask(run.shard.name, run.positions)) is None else bool(mask[0]),
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from corpusio import tuning
 from corpusio.folders import index
-from pipelines.inspect.view import IndexEntry, SplitView
+from pipelines.inspect.view import IndexEntry, Run, SplitView
 
 MOST_SHARDS = 256
 _SHARDS_SAMPLED = 32
@@ -58,6 +58,13 @@ def document_lengths(view: SplitView) -> Lengths:
             if (seen := seen + len(batch)) == rows_each:
                 break
     return lengths
+
+
+def first_runs(view: SplitView, entry: IndexEntry) -> list[Run]:
+    """Of an example's start, with loss and without. None if the folder has no mask."""
+    positions = view.positions_of(entry)[: 100 * _SAMPLE_TOKENS]
+    mask = view.mask(entry.shard.name, positions)
+    return [] if mask is None else view.loss_runs(view.ids(entry.shard.name, positions), mask)
 
 
 def first_examples(view: SplitView, source: str, count: int) -> list[tuple[IndexEntry, str]]:

@@ -8,12 +8,13 @@ llmc has moved the markers, and where LitData skips a stream's tail. Padding cou
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, takewhile
+from itertools import accumulate, pairwise, takewhile
 
 import numpy as np
 import pyarrow as pa
 from msgspec import UNSET, Struct, UnsetType
 
+from corpusio.batches.batch import LOSS_MASK
 from corpusio.folders import index
 from corpusio.folders.ids import IdReader
 from corpusio.folders.prepared import PreparedFolder
@@ -57,6 +58,15 @@ class ServedRange:
     shard: Shard
     offset: int  # of the first
     positions: range
+
+
+class Run(Struct, frozen=True):
+    """Consecutive tokens that all carry loss, or all do not."""
+
+    start: int  # among the tokens that were asked for
+    stop: int
+    loss: bool
+    text: str
 
 
 class SplitView:
@@ -183,6 +193,21 @@ class SplitView:
             if shard.start < positions.stop and positions.start < shard.start + shard.tokens:
                 blocks += self._encoded(shard, positions)
         return np.concatenate(blocks)
+
+    def mask(self, stream: str, positions: range) -> np.ndarray | None:
+        """Which tokens carry loss, if a mask in this format says."""
+        if not (self.layout.masks_text and self.format.holds_ids):
+            return None
+        reader = IdReader(self.folder, self.format, self._streams[stream], positions.start, LOSS_MASK)
+        return reader.take(len(positions))
+
+    def loss_runs(self, ids: np.ndarray, mask: np.ndarray) -> list[Run]:
+        """Each is decoded after the token before it, since a decoder may drop the space that a text starts with."""
+        decode, runs = self.encoder.decode, []
+        for start, stop in pairwise([0, *(np.diff(mask).nonzero()[0] + 1).tolist(), len(ids)]):
+            text = decode(ids[(before := max(start - 1, 0)) : stop])[len(decode(ids[before:start])) :]
+            runs.append(Run(start, stop, bool(mask[start]), text))
+        return runs
 
     def _encoded(self, shard: Shard, positions: range) -> Iterator[np.ndarray]:
         """The tokens of a format that holds text are found by encoding that again."""

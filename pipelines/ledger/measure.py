@@ -60,7 +60,8 @@ class Ledger:
     def markers(self) -> int:
         """Units of each document that the files leave out, since the format decides them."""
         shaping = self.shaping
-        return shaping.markers if shaping.unit == "tokens" and not (shaping.drop_remainder or shaping.fim) else 0
+        they_decide = shaping.drop_remainder or shaping.fim or (shaping.masked and shaping.max_length)  # what is left
+        return shaping.markers if shaping.unit == "tokens" and not they_decide else 0
 
     @property
     def epochs_differ(self) -> bool:

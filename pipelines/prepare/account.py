@@ -10,6 +10,7 @@ from corpusio.batches.batch import Batch
 from corpusio.manifests.manifest import Counts, Manifest, SourceAccount, SplitAccount
 from corpusio.messages.errors import TokenloomError
 from corpusio.messages.phrases import plural
+from corpusio.settings.jobs import MixSource
 from pipelines.inputs import Input, SliceRead, first_slices, line_bases, paired, source_account
 from pipelines.ledger.settle import JobLedgers
 from pipelines.prepare.encode import Account, Encoded
@@ -77,7 +78,7 @@ def add_splits(manifest: Manifest, plan: Plan, ledgers: JobLedgers, encoded: Enc
             available = got if known is None else sum(known)
             if asked is not None:
                 limit = asked if known is None else allowed[number] if split == TRAIN else available
-                _check_budget(plan, entry.name, split, asked, min(asked, limit), got)
+                _check_budget(plan, feed.source, split, asked, min(asked, limit), got)
             # The unread pieces are taken to be like the sample, before validation took its part of that.
             share, held_out = ledgers.samples[number].share if split == TRAIN and asked else 1, feed.validation or 0
             if split == TRAIN and asked is None and (documents := held[split, entry.name].documents):
@@ -126,15 +127,19 @@ def _rounded(epochs: float) -> float:
     return round(epochs, 4) if epochs >= 0.01 else float(f"{epochs:.3g}")
 
 
-def _check_budget(plan: Plan, source: str, split: str, asked: int, planned: int, got: int) -> None:
-    """A cut may miss by a chunk under --drop-remainder, by the markers, or by part of a character. No further."""
+def _check_budget(plan: Plan, own: MixSource, split: str, asked: int, planned: int, got: int) -> None:
+    """A cut may miss by a chunk under --drop-remainder, by the markers, or by part of a character. No further.
+
+    A masked source is not cut, so it may miss by an example.
+    """
     unit, slack = plan.layout.unit, (plan.settings.max_length or 0) * plan.settings.drop_remainder + 4
+    source, slack = own.name, plan.settings.max_length or plan.settings.pack or planned if own.masked else slack
     if not planned - slack <= got <= planned:
         raise TokenloomError(
             f"{source}'s {split} split came to {plural(got, unit)} where {planned:,} were selected. An input must "
             "have changed during the run without its version changing. Run again with --overwrite."
         )
-    if got < asked:
+    if got < asked and (planned < asked or not own.masked):
         why = "that is all there is" if planned < asked else "no cut meets it exactly"
         message = f"{source} gives {plural(got, unit)} to {split}, {asked - got:,} under its budget: {why}."
         logging.getLogger("tokenloom").warning(message)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from corpusio import storage
-from corpusio.batches.batch import Batch
+from corpusio.batches.batch import LOSS_MASK, Batch
 from corpusio.batches.columns import to_arrow
 from corpusio.settings.storing import stored
 from corpusio.sources.files import Piece
@@ -88,7 +88,9 @@ def _as_spooled(examples: Batch, schema: pa.Schema, language: str | None) -> Bat
     spelled = {name: list(map(msgspec.json.encode, examples[name])) for name in ("id", "fields") if name in examples}
     labels = {"id": None, "language": language}  # which another source may have in each row
     absent = {name: [labels[name]] * len(examples) for name in labels if name in schema.names and name not in examples}
+    trained = {"trained_tokens": examples.totals(LOSS_MASK)} if LOSS_MASK in examples.tokens else {}
     return examples.add(
+        **trained,
         hash=examples["original"],
         truncated=examples["truncated"] | (examples["original"] != examples["hash"]),
         tokens=examples.lengths if examples.tokens else np.zeros(len(examples), np.int64),

@@ -15,6 +15,8 @@ from transforms.steps.stock import STOCK_STEPS, stock_parts
 
 T = TypeVar("T", MixSource, PrepareSettings)
 
+_FIELDS = "chat_field", "prompt_field", "completion_field"  # templates and masks follow from them, so none is inherited
+
 
 def _cleaning(kind: type) -> list[Option]:
     return [each for each in options_of(kind).values() if each.group is Group.CLEANING]
@@ -33,7 +35,7 @@ def _same_input(one: MixSource, other: MixSource) -> bool:
 
 def _new_ways(earlier: MixSource, source: MixSource) -> list[str]:
     """Of making texts from the same input, after which none would be known again."""
-    making = [each for each in options_of(MixSource).values() if each.makes_text or each.name == "chat_field"]
+    making = [each for each in options_of(MixSource).values() if each.makes_text or each.name in _FIELDS]
     return [
         f"{earlier.name} had no {option.flag}, so its texts would count as new and be trained on again. Leave it out"
         for option, value in _given(source, making if _same_input(source, earlier) else ())
@@ -43,15 +45,16 @@ def _new_ways(earlier: MixSource, source: MixSource) -> list[str]:
 
 def _other_chats(earlier: MixSource, source: MixSource) -> list[str]:
     """A conversation is known again by its text, which follows from the tokenizer unless a template is named."""
-    if not (earlier.chat and _same_input(source, earlier)):
+    if not _same_input(source, earlier):
         return []
-    if source.chat_field != earlier.chat_field:
-        return [f"{earlier.name} had --chat-field {earlier.chat_field}. Give it as it was"]
+    for option, value in _given(earlier, map(options_of(MixSource).__getitem__, _FIELDS)):
+        if getattr(source, option.name) != value:
+            return [f"{earlier.name} had {option.flag} {value}. Give it as it was"]
     problem = (
         f"{earlier.name}'s conversations had another chat template, so they would count as new texts and be trained "
         "on again, its validation too. Give the --tokenizer and --chat-template that it had"
     )
-    return [problem] if source.chat and source.chat.wording != earlier.chat.wording else []
+    return [problem] if source.chat and earlier.chat and source.chat.wording != earlier.chat.wording else []
 
 
 def _may_edit(call: StepCall) -> bool:

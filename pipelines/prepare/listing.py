@@ -87,6 +87,11 @@ def list_validation(source: MixSource, exclude: tuple[str, ...] = ()) -> Input:
     folders = [file.shard and folder_of(file.shard) for file in listed.listing.files]
     if not all(folders):
         return listed
+    if source.masked:
+        raise UsageError(
+            f"{source.name} is masked, and a prepared folder's documents are only text, so its validation would be "
+            "learned whole. Give --validation-path the rows that it was made from, or continue it with --after."
+        )
     made_from = [each for folder in set(folders) if folder for each in folder.settings.sources]
     with_ids = source.id_field and all(each.id_field for each in made_from)
     tagged = source.language_field and all(any(s.language_field for s in f.settings.sources) for f in folders if f)

@@ -3,17 +3,19 @@
 import logging
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 from msgspec.structs import replace
 
+from corpusio.batches.batch import LOSS_MASK
 from corpusio.batches.columns import COLUMNS, schema
 from corpusio.formats import FORMATS
 from corpusio.manifests.manifest import Beside, FileVersion, Layout, TokenizerUsed
 from corpusio.messages.errors import UsageError
-from corpusio.settings.jobs import TEXT_FORMAT, PrepareSettings
+from corpusio.settings.jobs import TEXT_FORMAT, FormatName, PrepareSettings
 from pipelines.prepare.code import check_code
 from pipelines.prepare.kept_fields import check_kept_fields
 from pipelines.prepare.packing import check_packing, packed_layout
@@ -63,6 +65,7 @@ class Plan:
             "id": any(source.id_field for source in sources),
             "language": any(source.language_field for source in sources),
             "fields": self.settings.keep_fields,
+            "trained_tokens": self.layout.masks_text,
         }
         tokens = self.layout.token_types if self.shaping.tokenizer else ()
         return schema([*_SPOOLED, *(name for name, needed in optional.items() if needed)], tokens)
@@ -92,6 +95,23 @@ class Plan:
         return ("validation" if validation else "train"), name
 
 
+def _check_masking(settings: PrepareSettings, formats: Sequence[FormatName]) -> None:
+    """`formats` are those that a trainer would read."""
+    if not (masked := [source for source in settings.sources if source.masked]):
+        return
+    flag = "--prompt-field" if masked[0].prompt_field else "--train-on assistant"
+    if unfit := [name for name in formats if not FORMATS[name].holds(LOSS_MASK)]:
+        able = ", ".join(name for name, format in FORMATS.items() if format.holds(LOSS_MASK))
+        raise UsageError(
+            f"--format {','.join(unfit)} cannot hold the loss mask of {flag}. Choose from {able}, or train on every "
+            "token with --train-on all."
+        )
+    if settings.drop_remainder:
+        raise UsageError(f"--drop-remainder cuts examples, and those of {flag} are never cut. Use --pack in its place.")
+    if "labels" in settings.keep_fields:
+        raise UsageError("--keep-fields labels: the loss mask has that name. Leave it out, or rename the field.")
+
+
 def resolve(settings: PrepareSettings) -> PrepareSettings:
     """The settings with their defaults filled in, unless they cannot go together."""
     check_packing(settings)
@@ -105,6 +125,7 @@ def resolve(settings: PrepareSettings) -> PrepareSettings:
         f"--markers {settings.markers}": settings.markers not in ("auto", "none"),
         "--eos-token": settings.eos_token is not None,
     }
+    _check_masking(settings, with_ids or formats)
     for flag, given in needing_tokenizer.items():
         if given and not settings.tokenizer:
             raise UsageError(f"{flag} needs a tokenizer. Add one, such as --tokenizer openai-community/gpt2.")
@@ -117,7 +138,10 @@ def resolve(settings: PrepareSettings) -> PrepareSettings:
             settings.seen is not None and not settings.after
         ),
         f"--max-length in {unit} could cut through a chat template's special tokens. Use --unit tokens.": (
-            with_ids and settings.max_length and unit != "tokens" and any(source.chat for source in settings.sources)
+            with_ids
+            and settings.max_length
+            and unit != "tokens"
+            and any(source.chat and not source.masked for source in settings.sources)
         ),
         "--seen holds only for a trainer that reads the shards in order, as llm.c's Python scripts and modded-nanogpt "
         "do. If yours did, add --in-order. Megatron, OLMo-core, LitGPT and llm.c's C trainer shuffle: after one of "
@@ -224,6 +248,7 @@ def make_plan(settings: PrepareSettings, feeds: list[Feed]) -> Plan:
         keep_text=TEXT_FORMAT in settings.format,
         seed=settings.seed,
         code_tokens=layout.code_tokens,
+        has_mask=any(source.masked for source in settings.sources),
     )
     layout = replace(layout, token_columns=_token_columns(settings, shaping))
     plan = Plan(settings, feeds, shaping, layout, consulted(settings))

@@ -55,6 +55,8 @@ class SpooledBatches:
         self._slices = writing.slices[shard.split]
         self.columns = {*writing.spooled, *self._slices.columns, "row"}
         self.tagged, self.fields = "language" in writing.spooled, writing.fields
+        self._units = ["bytes", "chars", "words", *["tokens"] * (INPUT_IDS in self.columns)]
+        self._units += ["trained_tokens"] * self._layout.masks_text
 
     def _is_heavy(self, columns: list[str]) -> bool:
         return not {"text", *self._layout.token_types}.isdisjoint(columns)
@@ -96,8 +98,7 @@ class SpooledBatches:
 
     def _totals(self, batch: Batch, owners: np.ndarray, names: list[str], found: dict[str, Counts]) -> None:
         """Add to each owner's."""
-        units = ["bytes", "chars", "words", *["tokens"] * (INPUT_IDS in self.columns)]
-        columns = None, batch["chunk"] == 0, *(batch[unit] for unit in units)
+        columns = None, batch["chunk"] == 0, *(batch[unit] for unit in self._units)
         totals = np.array([np.bincount(owners, column) for column in columns], np.int64)
         for number in totals[0].nonzero()[0].tolist():
             found[names[number]] = found.get(names[number], Counts()) + Counts(*totals[1:, number].tolist())
@@ -106,13 +107,13 @@ class SpooledBatches:
         """By source."""
         sources, found = pa.array(self._slices["source"]).dictionary_encode(), dict[str, Counts]()
         names = sources.dictionary.to_pylist()
-        for batch in self._read("slice", "chunk", "bytes", "chars", "words", "tokens"):
+        for batch in self._read("slice", "chunk", *self._units):
             self._totals(batch, sources.indices.to_numpy()[batch["slice"]], names, found)
         return {name: found[name] for name in names if name in found}
 
     def languages(self) -> dict[str, Counts]:
         found: dict[str, Counts] = {}
-        for batch in self._read("language", "chunk", "bytes", "chars", "words", "tokens") if self.tagged else ():
+        for batch in self._read("language", "chunk", *self._units) if self.tagged else ():
             tags = pa.array(batch["language"], pa.string()).fill_null("").dictionary_encode()
             self._totals(batch, tags.indices.to_numpy(), tags.dictionary.to_pylist(), found)
             if len(found) > MAX_GROUPS:

@@ -22,6 +22,7 @@ from corpusio.settings.source import Source
 from corpusio.sources.files import InputFile, Piece, Slice
 from pipelines.engine.stage import Task
 from pipelines.results import Fault
+from pipelines.verify.mask import MaskCheck
 from pipelines.verify.packing import PackingCheck, unpadded
 from pipelines.verify.settings import fits_max_length
 from tokenizer.rows import encode_rows
@@ -88,6 +89,7 @@ class _ShardCheck:
             for format in folder.id_formats
         }
         self.packing = PackingCheck(shard, self.layout) if self.layout.pack else None
+        self.mask = MaskCheck(folder, shard)
         self.text_path = folder.text_path(shard)
         self.rows = folder.rows(shard) if folder.has_text else None
 
@@ -115,7 +117,8 @@ class _ShardCheck:
                 self.fault(MANIFEST, "the examples were not cut by its max_length and drop_remainder")
             if shard.split == "train" and contains(self.expected.validation, columns["hash"]).any():
                 self.fault(shard.index_path, "a document of this training shard is also in validation")
-            ids = self._check_ids(columns, self.packing.real_tokens(columns, full) if self.packing else None)
+            ids = self._check_ids(columns, real := self.packing.real_tokens(columns, full) if self.packing else None)
+            self._check_mask(columns, real)
             if self.rows is not None:
                 with self.noting(self.text_path):
                     self._check_rows(list(islice(self.rows, len(batch))), columns, ids)
@@ -141,6 +144,14 @@ class _ShardCheck:
                     if format.holds_ids and format.pads:
                         self.packing.check_end(self.readers[format])
 
+    def _check_mask(self, columns: dict[str, np.ndarray], real: np.ndarray | None) -> None:
+        sound: dict[str, np.ndarray] = {}
+        with self.noting(self.shard.index_path):
+            self.mask.check_index(columns)
+        for format, reader in self.mask.readers.items():
+            with self.noting(reader):
+                self.mask.take(format, columns, real, sound)
+
     def _check_token_columns(self, format: Format, path: str) -> None:
         for name, dtype in self.layout.token_columns.items() if format.holds_ids else ():
             blocks = format.read_tokens(self.folder.url, self.shard, self.layout, name)
@@ -149,6 +160,7 @@ class _ShardCheck:
 
     def _add_counts(self, counts: dict[str, Counts], columns: dict[str, np.ndarray]) -> None:
         names = ["bytes", "chars", "words", *(["tokens"] if self.folder.manifest.tokenizer else [])]
+        names += ["trained_tokens"] * self.layout.masks_text
         for source in set(columns["source"]):
             own = columns["source"] == source
             self.folder.input(source, int(columns["file"][own].max()))

@@ -38,6 +38,8 @@ VALUES = {
     "text_template": ["{title}: {text}"],
     "join_lists": ["\nand then\n"],
     "chat_field": ["replies"],
+    "prompt_field": ["id"],
+    "completion_field": ["id"],
     "chat_template": ["other.jinja"],
     "id_field": ["title"],
     "language": ["tha_Thai"],
@@ -79,6 +81,7 @@ VALUES = {
 UNTRIED = {"revision"}  # it only picks the files of a Hub dataset
 
 CHAT = {"chat_field": "messages", "chat_template": "chat.jinja"}
+PAIR = {"prompt_field": "title", "completion_field": "text"}
 DATASET = {"path": None, "dataset": "dataset"}
 LINES = {"path": "lines.txt", "documents": "line"}
 WIKITEXT = {"path": "lines.txt", "documents": "wikitext"}
@@ -92,6 +95,9 @@ READING = {
     "join_lists": {"text_field": "parts", "join_lists": " "},
     "chat_field": CHAT,
     "chat_template": CHAT,
+    "prompt_field": PAIR,
+    "completion_field": PAIR,
+    "train_on": PAIR,
     "input_format": {"path": "lines.dat", "input_format": "jsonl"},
     "encoding": LINES,
     "records_field": {"path": "nested.json", "records_field": "first"},
@@ -116,6 +122,7 @@ JOB = {
     "pad_token": {"pack": 32},
     "fim": {"fim": 0.2, "fim_tokens": "<|pad|>,<|im_start|>,<|im_end|>"},
     "fim_tokens": {"fim": 0.5, "fim_tokens": "<|pad|>,<|im_start|>,<|im_end|>"},
+    **{name: {"format": "parquet"} for name in (*PAIR, "train_on")},
     "block_size": {"format": "litdata", "units_per_shard": 300},
     "seen": {"after": "earlier", "in_order": True},
     "no_inherit": {"after": "earlier"},

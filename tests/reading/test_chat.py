@@ -4,14 +4,16 @@ import pytest
 
 from corpusio.batches.batch import BadRow
 from corpusio.settings.source import Chat
-from tokenizer.chat.conversations import conversation_text, rendered
+from tokenizer.chat.conversations import rendered
+from transforms.steps.chat import RenderChat
 
 HELLO = [{"role": "user", "content": "Hi <é>"}, {"role": "assistant", "content": "Yes"}]
 LINES = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
 
 
 def text(template, messages=HELLO):
-    return conversation_text(Chat(template, {"eos_token": "</s>"}, ("</s>",)), "messages", messages)
+    step = RenderChat(Chat(template, {"eos_token": "</s>"}, ("</s>",)), None, "messages", max_document_size=2**20)
+    return step.example({"messages": messages}, False).text
 
 
 def refusal(template, messages=HELLO):

@@ -58,10 +58,11 @@ class Allowance(threading.local):
     """What is left for the conversation that this thread is rendering."""
 
     steps = largest = total = 0
+    blocks = 0  # the `generation` blocks that it has run
 
     def renew(self, messages: int, size: int) -> None:
         """Some templates pass over all messages for each one, or copy the text so far."""
-        self.steps = 500_000 + 2000 * messages
+        self.steps, self.blocks = 500_000 + 2000 * messages, 0
         self.largest = 1_000_000 + 16 * size + 1000 * messages
         self.total = self.largest * (32 + 4 * messages)
 
@@ -84,9 +85,9 @@ class Allowance(threading.local):
             self.step()
             yield item
 
-    def joined(self, parts: Iterable[str]) -> str:
+    def gathered(self, parts: Iterable[str]) -> list[str]:
         kept, size = [], 0
         for part in parts:
             self.fit(size := size + len(part))
             kept.append(part)
-        return self.made("".join(kept))
+        return kept

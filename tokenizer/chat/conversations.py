@@ -5,26 +5,51 @@ import pickle
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from corpusio.batches.batch import BadRow
 from corpusio.settings.source import Chat
-from tokenizer.chat.forms import FOR_ALL, FOR_EACH, nested, revealed
-from tokenizer.chat.messages import Message, has_parts, messages_of, texts_of_parts, tools_of
+from tokenizer.chat.forms import FOR_ALL, FOR_EACH, nested
+from tokenizer.chat.messages import Message, has_parts, texts_of_parts
 from tokenizer.chat.said import Outline, Said, is_shown, numbers_in
+from tokenizer.chat.turns import Turns
 
 if TYPE_CHECKING:
     from tokenizers.normalizers import Normalizer
 
 Tools = list[Any] | None
 
+TRIAL = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MOST_OUTLINES = 256
-_UNKNOWN: list[Said] = []
 
-_losses: dict[tuple[str, bytes], list[Said] | None] = {}  # by template and outline. Most conversations share a few
+
+@dataclass
+class Shown:
+    """What a template makes of an outline."""
+
+    output: str
+    lost: list[Said]
+    turns: Turns | None = None  # once they are asked for
+
+
+class Form(NamedTuple):
+    """A conversation as a template gets it."""
+
+    messages: list[Message]
+    tools: Tools
+    outline: Outline
+    shown: Shown | None  # None if the template fails on the outline
+
+    @property
+    def lost(self) -> list[Said]:
+        return self.shown.lost if self.shown else []
+
+
+_shown: dict[tuple[str, bytes], Shown | None] = {}  # by template and outline. Most conversations share a few
 
 
 @lru_cache(maxsize=16)
@@ -32,49 +57,42 @@ def any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, tokens)) or "(?!)")
 
 
-def conversation_text(
-    chat: Chat, field: str, value: Any, tools: Any = None, from_table: bool = False, system: Any = None
-) -> str:
-    """No messages give no text. Raises BadRow."""
-    if not (messages := messages_of(field, value, from_table, system)):
-        return ""
-    tools = tools_of(tools, from_table)
+def conversation(chat: Chat, field: str, messages: list[Message], tools: Tools = None) -> tuple[Form, str]:
+    """With its text, which is yet to be `revealed`. Raises BadRow."""
     for number, message in enumerate(messages, 1):
         joined = {"": "".join(filter(None, texts_of_parts(message)))} if has_parts(message) else {}
-        _refuse_special(chat, f"message {number} of {field!r}", message | joined)
+        refuse_special(chat, f"message {number} of {field!r}", message | joined)
     if tools:
-        _refuse_special(chat, "'tools'", tools)
-    messages, tools, said, lost = _fitted(chat, messages, tools)
-    text = rendered(chat, messages, tools)
-    if lost := lost or [each for each in said if not is_shown(each.text, text, _template(chat, tools))]:
+        refuse_special(chat, "'tools'", tools)
+    form = fitted(chat, messages, tools)
+    text, template = rendered(chat, form.messages, form.tools), _template(chat, form.tools)
+    if lost := form.lost or [each for each in form.outline.said if not is_shown(each.text, text, template)]:
         raise BadRow(
-            f"{_named(chat)} leaves out the {lost[0].kind} of message {lost[0].message + 1} of {field!r}, whose role "
-            f"is {messages[lost[0].message]['role'][:40]!r}. Give a template that shows it with --chat-template."
+            f"{named(chat)} leaves out the {lost[0].kind} of message {lost[0].message + 1} of {field!r}, whose role is "
+            f"{form.messages[lost[0].message]['role'][:40]!r}. Give a template that shows it with --chat-template."
         )
-    return revealed(text)
+    return form, text
 
 
-def _fitted(chat: Chat, messages: list[Message], tools: Tools) -> tuple[list[Message], Tools, list[Said], list[Said]]:
-    """The first form of which the template loses nothing, or else the best. With what it says, and what is lost."""
+def fitted(chat: Chat, messages: list[Message], tools: Tools) -> Form:
+    """The first form of which the template loses nothing, or else the best."""
     template, best = _template(chat, tools), None
-    for form, own_tools in _forms(messages, tools, template):
-        if (found := _outlined(chat, form, own_tools)) is None:
+    for own, own_tools in _forms(messages, tools, template):
+        if not (form := _outlined(chat, own, own_tools)).shown:
             continue
-        said, lost = found
-        for change in FOR_EACH if lost else ():
-            losing = {each.message for each in lost}
-            other = [change(each, template) if at in losing else each for at, each in enumerate(form)]
-            if other != form and (found := _outlined(chat, other, own_tools)) and _kinds(found[1]) < _kinds(lost):
-                form, (said, lost) = other, found
-        if best is None or _kinds(lost) < _kinds(best[3]):
-            best = form, own_tools, said, lost
-        if not lost:
+        for change in FOR_EACH if form.lost else ():
+            losing = {each.message for each in form.lost}
+            changed = [change(each, template) if at in losing else each for at, each in enumerate(form.messages)]
+            if changed != form.messages and (other := _outlined(chat, changed, own_tools)).shown:
+                form = min(form, other, key=_kinds)
+        best = min(best or form, form, key=_kinds)
+        if not form.lost:
             break
-    return best or (messages, tools, Outline(messages).said, [])  # the messages themselves will tell why it fails
+    return best or Form(messages, tools, Outline(messages), None)  # the messages themselves will tell why it fails
 
 
-def _kinds(lost: list[Said]) -> int:
-    return len({each[:2] for each in lost})
+def _kinds(form: Form) -> int:
+    return len({each[:2] for each in form.lost})
 
 
 def _forms(messages: list[Message], tools: Tools, template: str) -> Iterator[tuple[list[Message], Tools]]:
@@ -90,28 +108,35 @@ def _forms(messages: list[Message], tools: Tools, template: str) -> Iterator[tup
             yield from ((form, own) for own in all_tools[not count :])
 
 
-def _outlined(chat: Chat, messages: list[Message], tools: Tools) -> tuple[list[Said], list[Said]] | None:
-    """What some messages say, and what the template loses of that. None if it fails on them."""
+def _outlined(chat: Chat, messages: list[Message], tools: Tools) -> Form:
     outline = Outline(messages)
     key = _template(chat, tools), pickle.dumps((outline.messages, tools, chat.variables))
-    if (lost := _losses.get(key, _UNKNOWN)) is _UNKNOWN:
-        if len(_losses) >= _MOST_OUTLINES:
-            _losses.clear()
-        lost = _losses[key] = _lost(chat, outline, tools)
-    return None if lost is None else (outline.said, lost)
-
-
-def _lost(chat: Chat, outline: Outline, tools: Tools) -> list[Said] | None:
     try:
-        output = rendered(chat, outline.messages, tools)
-    except BadRow as bad:
-        if bad.fatal:
-            raise
+        shown = _shown[key]
+    except KeyError:
+        if len(_shown) >= _MOST_OUTLINES:
+            _shown.clear()
+        shown = _shown[key] = _show(chat, outline, tools)
+    return Form(messages, tools, outline, shown)
+
+
+def _show(chat: Chat, outline: Outline, tools: Tools) -> Shown | None:
+    if (output := tried(chat, tools, outline.messages)) is None:
         return None
     lost = [each._replace(text="") for each in outline.lost(numbers_in(output))]
     with suppress(BadRow):
         lost += outline.media if outline.media and output == rendered(chat, outline.without_media(), tools) else []
-    return lost
+    return Shown(output, lost)
+
+
+def tried(chat: Chat, tools: Tools, messages: list[Message], prompting: bool = False) -> str | None:
+    """None if the template fails on these messages."""
+    try:
+        return rendered(chat, messages, tools, prompting)
+    except BadRow as bad:
+        if bad.fatal:
+            raise
+        return None
 
 
 @lru_cache(maxsize=4)
@@ -122,7 +147,7 @@ def _normalizer(spelled: str) -> "Normalizer":
     return Tokenizer.from_str(json.dumps({"normalizer": json.loads(spelled), "model": model})).normalizer
 
 
-def _refuse_special(chat: Chat, place: str, values: Any) -> None:
+def refuse_special(chat: Chat, place: str, values: Any) -> None:
     text = " \0 ".join(_strings(values))
     found = any_of(chat.refused).search(text)
     for normalizer, tokens in chat.refused_normalized.items():
@@ -147,11 +172,11 @@ def _template(chat: Chat, tools: Tools) -> str:
     return (tools and chat.for_tools) or chat.template
 
 
-def _named(chat: Chat) -> str:
+def named(chat: Chat) -> str:
     return f"the chat template {chat.name}".rstrip()
 
 
-def rendered(chat: Chat, messages: list[Message], tools: Tools = None) -> str:
+def rendered(chat: Chat, messages: list[Message], tools: Tools = None, prompting: bool = False) -> str:
     """Raises BadRow: a fatal one where the template is at fault, whatever the row."""
     from jinja2.sandbox import SecurityError
 
@@ -160,20 +185,20 @@ def rendered(chat: Chat, messages: list[Message], tools: Tools = None) -> str:
 
     remedy = "Mend it, or give another with --chat-template."
     try:
-        text = render(_template(chat, tools), messages, tools, chat.variables)
+        text = render(_template(chat, tools), messages, tools, chat.variables, prompting)
     except (Overrun, SecurityError) as error:
-        raise BadRow(f"{_named(chat)} {brief(error)}. {remedy}", fatal=True) from None
+        raise BadRow(f"{named(chat)} {brief(error)}. {remedy}", fatal=True) from None
     except (RecursionError, MemoryError, OverflowError):
-        raise BadRow(f"{_named(chat)} recurses or grows without bound. {remedy}", fatal=True) from None
+        raise BadRow(f"{named(chat)} recurses or grows without bound. {remedy}", fatal=True) from None
     except Exception as error:
         raise BadRow(
-            f"{_named(chat)} fails on this conversation ({brief(error)}). Mend the row, or give another template "
+            f"{named(chat)} fails on this conversation ({brief(error)}). Mend the row, or give another template "
             "with --chat-template."
         ) from None
     if not text:
-        raise BadRow(f"{_named(chat)} makes no text of this conversation. {remedy}")
+        raise BadRow(f"{named(chat)} makes no text of this conversation. {remedy}")
     if not text.isascii() and _SURROGATE.search(text):
-        raise BadRow(f"{_named(chat)} writes half of a surrogate pair. {remedy}", fatal=True)
+        raise BadRow(f"{named(chat)} writes half of a surrogate pair. {remedy}", fatal=True)
     return text
 
 

@@ -12,7 +12,7 @@ from tokenizer.chat.said import HIDDEN, THINK
 
 _USUAL_ROLES = {"developer": "system", "function": "tool", "ipython": "tool", "model": "assistant"}
 _THOUGHT = re.compile(r"\s*<think>\n*(.*?)\n*</think>\n*(.*)", re.DOTALL)
-_OWN_TAGS = re.compile(rf"(?:</?think>\s*){{1,2}}(?=<{HIDDEN}think>)")
+_HIDING = re.compile(rf"(?:</?think>\s*){{1,2}}(?=<{HIDDEN}think>)|(?<=<){HIDDEN}(?=/?think>)")
 
 
 def _as_text(message: Message, template: str) -> Message:
@@ -86,9 +86,13 @@ def _with_calls_inside(message: Message, template: str) -> Message:
 
 def revealed(output: str) -> str:
     """With the tags that were hidden, in place of any that the template wrote for want of reasoning."""
-    if HIDDEN not in output:
-        return output
-    return THINK.sub(lambda tag: tag[0].replace(HIDDEN, ""), _OWN_TAGS.sub("", output))
+    return _HIDING.sub("", output) if HIDDEN in output else output[:]  # as a plain string
+
+
+def positions_revealed(output: str, positions: list[int]) -> list[int]:
+    """Where some places in the output are once it is revealed."""
+    gone = [found.span() for found in _HIDING.finditer(output)] if HIDDEN in output else []
+    return [at - sum(min(stop, at) - start for start, stop in gone if start < at) for at in positions]
 
 
 # Tried on all messages at once, alone and together, since a template that fails does not say on which.

@@ -8,7 +8,7 @@ from corpusio import storage
 from corpusio.batches.batch import BadRow
 from corpusio.messages.errors import InputError, UsageError
 from corpusio.settings.source import Chat
-from tokenizer.chat.conversations import brief, rendered
+from tokenizer.chat.conversations import TRIAL, brief, rendered
 from tokenizer.chat.sandbox import NOW, variables_of
 from tokenizer.configs import named_tokens, parse_settings, settings_of, templates_of
 from tokenizer.control import Control
@@ -20,7 +20,6 @@ log = logging.getLogger("tokenloom")
 
 _LARGEST_FILE = 1 << 24  # a tokenizer_config.json may list thousands of tokens
 _LONGEST_TEMPLATE = 200_000
-_TRIAL = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
 
 
 def load_chat(tokenizer: str | None, file: str | None) -> Chat:
@@ -82,7 +81,7 @@ def _check(place: str, templates: dict[str, str]) -> set[str]:
     """Gives the variables that those in use read."""
     if "default" not in templates:
         raise UsageError(
-            f"{place} has no {'default ' * bool(templates)}chat template, which --chat-field needs. Give a Jinja file "
+            f"{place} has no {'default ' * bool(templates)}chat template, which messages need. Give a Jinja file "
             "with --chat-template, or use the tokenizer of an instruction-tuned model."
         )
     return {used for name in ("default", "tool_use") if name in templates for used in _read_by(place, templates[name])}
@@ -107,7 +106,7 @@ def _read_by(place: str, template: str) -> set[str]:
 
 def _warn_of_misfit(name: str, chat: Chat, reference: Reference) -> None:
     try:
-        text = rendered(chat, _TRIAL)
+        text = rendered(chat, TRIAL)
     except BadRow:
         return  # real rows will tell
     tokenizer = reference.tokenizer

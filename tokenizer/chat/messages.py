@@ -15,6 +15,7 @@ Message = dict[str, Any]
 
 REASONING = ("reasoning_content", "thinking", "reasoning")
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "observation": "tool"}
+_SAYING = {"content", "tool_calls"}
 _SHAPE = "Set --chat-field to a list of objects with role and content, or with from and value."
 _BINARY = "<bytes>"  # stands for an image, say: templates only ask whether there is one
 
@@ -37,6 +38,24 @@ class Arguments(dict[str, Any]):
 def is_conversation(value: Any) -> bool:
     first = value[0] if isinstance(value, list) and value else None
     return isinstance(first, dict) and ("role" in first or "from" in first)
+
+
+def holds_messages(value: Any) -> bool:
+    """Also as a string, or as a list of strings. Those could be text, so more is asked of them."""
+    first = _decoded(entries[0]) if isinstance(entries := _decoded(value), list) and entries else None
+    keys = first.keys() if isinstance(first, dict) else set()
+    return is_conversation(value) or keys >= {"from", "value"} or ("role" in keys and bool(keys & _SAYING))
+
+
+def is_reply(message: Message) -> bool:
+    return message["role"].lower() in ("assistant", "model")
+
+
+def opted_out(field: str, message: Message) -> bool:
+    """Raises BadRow."""
+    if (weight := message.get("weight", 1)) not in (0, 1, "0", "1"):
+        raise BadRow(f"a message of {field!r} has the weight {str(weight)[:40]}. A loss mask holds only 0 or 1.")
+    return weight in (0, "0")
 
 
 def has_parts(message: Message) -> bool:

@@ -16,7 +16,7 @@ HIDDEN = "\ufdd0"  # no character. Inside a tag, it keeps a template from cuttin
 THINK = re.compile(f"(<{HIDDEN}?/?think>)")
 
 _PRINTED = "7310000009137"  # no thing has number 0. Each part holds it, so it shows that they were printed as a list
-_NUMBER = re.compile(r"731\d{6}9137")
+NUMBER = re.compile(r"(731\d{6}9137)")
 _MEDIA = re.compile("image|audio|video|file")
 _BREAKS = re.compile(r"""[\s"'\\/\x00-\x1f]+""")  # what a template may trim or escape
 _COMMANDS = re.compile(r"""(?<=["'])[</\[][^\s"']{2,40}(?=["'])""")
@@ -26,6 +26,10 @@ class Said(NamedTuple):
     message: int  # counted from 0
     kind: str  # text, reasoning, tool call or attachment
     text: str
+
+
+def spelled(number: int) -> str:
+    return f"731{number:06}9137"
 
 
 def _leaves(value: Any, change: Callable[[Any], Any], but: tuple[str, ...] = ()) -> Any:
@@ -62,7 +66,7 @@ class Outline:
         if value is None or (isinstance(value, str) and not value.strip()):
             return value
         self.said.append(Said(self._at, kind, value if isinstance(value, str) else ""))
-        return f"731{len(self.said):06}9137"
+        return spelled(len(self.said))
 
     def _text(self, text: Any) -> Any:
         """Templates look for the tags around reasoning, so those stay."""
@@ -109,7 +113,7 @@ class Outline:
 
 
 def numbers_in(output: str) -> frozenset[int]:
-    return frozenset(int(number[3:9]) for number in _NUMBER.findall(output))
+    return frozenset(int(number[3:9]) for number in NUMBER.findall(output))
 
 
 @lru_cache(maxsize=16)

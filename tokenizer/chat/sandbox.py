@@ -1,9 +1,10 @@
 """Jinja's immutable sandbox as `transformers` sets it up for chat, less the clock, chance and endless work."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from functools import cache, lru_cache, wraps
+from itertools import accumulate
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, meta, nodes, pass_context
@@ -21,8 +22,31 @@ NOW = datetime(2026, 1, 1)
 _allowance = Allowance()
 
 
+class _Marked(str):
+    """Output that knows the spans of its `generation` blocks. Any change to it gives a plain string."""
+
+    blocks: list[tuple[int, int]]
+
+    def __str__(self) -> str:
+        return self
+
+
+def _marked(text: str, blocks: list[tuple[int, int]]) -> str:
+    (marked := _Marked(text)).blocks = blocks
+    return marked
+
+
+def _joined(parts: Iterable[str]) -> str:
+    text = _allowance.made("".join(parts := _allowance.gathered(parts)))
+    if not _allowance.blocks:
+        return text
+    placed = zip(parts, accumulate(map(len, parts), initial=0), strict=False)
+    blocks = [(at + a, at + b) for part, at in placed if isinstance(part, _Marked) for a, b in part.blocks]
+    return _marked(text, blocks) if blocks else text
+
+
 class _Generation(Extension):
-    """`{% generation %}` marks what a loss mask would cover, and leaves the text as it is."""
+    """`{% generation %}` marks what carries loss, and leaves the text as it is."""
 
     tags = {"generation"}
 
@@ -32,7 +56,9 @@ class _Generation(Extension):
         return nodes.CallBlock(self.call_method("_body"), [], [], body).set_lineno(line)
 
     def _body(self, caller: Callable[[], str]) -> str:
-        return caller()
+        body = caller()
+        _allowance.blocks += 1
+        return _marked(body, [(0, len(body))])
 
 
 class _Metering(NodeTransformer):
@@ -71,7 +97,7 @@ def _listed(args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
-    concat = staticmethod(_allowance.joined)
+    concat = staticmethod(_joined)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator != "+":
@@ -130,8 +156,14 @@ def variables_of(text: str) -> set[str]:
     return meta.find_undeclared_variables(_sandbox().parse(text))
 
 
-def render(text: str, messages: list[dict[str, Any]], tools: list[Any] | None, variables: dict[str, str]) -> str:
-    """Raises Overrun, SecurityError, or whatever the template does."""
+def render(
+    text: str, messages: list[dict[str, Any]], tools: list[Any] | None, variables: dict[str, str], prompting: bool
+) -> str:
+    """It has `blocks` if the template ran some, and wrote each out once and unchanged.
+
+    Raises Overrun, SecurityError, or whatever the template does.
+    """
     template = _compiled(text)
     _allowance.renew(len(messages) + len(tools or ()), weight(messages) + weight(tools) + len(text))
-    return template.render(variables, messages=messages, tools=tools, documents=None, add_generation_prompt=False)
+    output = template.render(variables, messages=messages, tools=tools, documents=None, add_generation_prompt=prompting)
+    return output if len(getattr(output, "blocks", ())) == _allowance.blocks else output[:]

@@ -6,7 +6,7 @@ from msgspec import UNSET
 
 from corpusio import storage
 from corpusio.messages.errors import UsageError
-from corpusio.messages.phrases import plural
+from corpusio.messages.phrases import plural, shortened
 from corpusio.settings.jobs import FORMAT_NAMES, FormatName, PrepareSettings
 from corpusio.settings.options import options_of
 from tokenloom.commands.prepare import print_prepared
@@ -165,6 +165,11 @@ def _print_tokens(tokens: "Tokens") -> None:
         for each in tokens.documents
     ]
     print_table(["offsets", "source", "file", "row", "id", "hash"], rows, err=True)
+    if tokens.runs is not UNSET:
+        say(err=True)
+        say("Loss falls on:" if any(tokens.loss_mask or ()) else "Loss falls on none of these tokens.", err=True)
+        for run in (run for run in tokens.runs if run.loss):
+            say(f"  {tokens.start + run.start}:{tokens.start + run.stop}  {shortened(run.text, 80)!r}", err=True)
 
 
 def _print_place(found: "InSplit", more: dict[str, str]) -> None:
@@ -190,8 +195,12 @@ def _print_example(example: "Example") -> None:
     more = {} if example.ids is None else {"tokens": f"{len(example.ids):,}"}
     if example.offset is not None:
         more["tokens"] += f", from offset {example.offset} in {example.format}"
-    _print_place(example, more)
-    say(example.text)
+    if example.runs is UNSET:
+        _print_place(example, more)
+        say(example.text)
+        return
+    _print_place(example, more | {"loss": f"on {plural(sum(example.loss_mask or ()), 'tokens')}, between ⟦ and ⟧"})
+    say("".join(f"⟦{run.text}⟧" if run.loss else run.text for run in example.runs))
 
 
 def _print_trace(trace: "Trace") -> None:
@@ -200,5 +209,5 @@ def _print_trace(trace: "Trace") -> None:
         "token": f"{trace.token!r}, id {trace.id}, {place}",
         "shard": f"{trace.shard}, at offset {trace.offset_in_shard}",
     }
-    _print_place(trace, more)
+    _print_place(trace, more | ({} if trace.loss is UNSET else {"loss": "yes" if trace.loss else "no"}))
     say(f"{trace.before}>>>{trace.token}<<<{trace.after}")

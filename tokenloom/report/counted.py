@@ -39,7 +39,7 @@ def counted_page(folder: str, counts: TokenCounts) -> Page:
             "tokenizer": counts.tokenizer and counts.tokenizer.name,
             "counted": _when(history[-1]) if history else None,
         },
-        figures={name: getattr(counts.totals, name) for name in reversed(units)},
+        figures={name.replace("_", " "): getattr(counts.totals, name) for name in reversed(units)},
         colours=colours,
         shares={
             name.title(): {source: getattr(own, name) for source, own in counts.sources.items()}
@@ -47,7 +47,7 @@ def counted_page(folder: str, counts: TokenCounts) -> Page:
         },
         mix=Table(
             "The mix",
-            ["Source", *map(str.title, units)],
+            ["Source", *map(page.heading_of, units)],
             [[source, *(getattr(own, name) for name in units)] for source, own in counts.sources.items()],
         ),
         charts=[

@@ -6,7 +6,7 @@ from statistics import median_low
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from corpusio.manifests.manifest import Counts, RejectedRow, Rows, Shard
-from corpusio.messages.phrases import plural
+from corpusio.messages.phrases import plural, shortened
 from tokenloom.printing import UNITS, size
 from tokenloom.report import charts
 from tokenloom.report.charts import Chart
@@ -17,6 +17,7 @@ MOST_SAMPLED_SOURCES = 12
 _MOST_GROUPS = 200
 _SAMPLES = 6
 _SAMPLE_CHARS = 420
+_MOST_RUNS = 7
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,15 @@ class Preview:
     source: str
     place: str
     text: str
+    runs: list[tuple[bool, str]] = field(default_factory=list)  # under a mask: its parts, after whether they have loss
+
+    @property
+    def parts(self) -> list[tuple[bool, str]]:
+        """Both ends of each run, since a mask goes wrong at its edges."""
+        if not self.runs:
+            return [(False, self.start)]
+        shown = [(loss, shortened(text, _SAMPLE_CHARS // min(len(self.runs), 3))) for loss, text in self.runs]
+        return shown[:_MOST_RUNS] + [(False, "…")] * (len(shown) > _MOST_RUNS)
 
     @property
     def start(self) -> str:
@@ -68,6 +78,10 @@ class Page:
     snippets_note: str = ""
 
 
+def heading_of(unit: str) -> str:
+    return unit.replace("_", " ").capitalize()
+
+
 def ratio(above: int | None, below: int | None) -> float | None:
     return above / below if above is not None and below else None
 
@@ -99,7 +113,7 @@ def group_tables(title: str, heading: str, groups: dict[str, Counts]) -> list[Ta
     units = [unit for unit in UNITS if any(getattr(counts, unit) is not None for counts in groups.values())]
     rows = [[name, *(getattr(counts, unit) for unit in units)] for name, counts in list(groups.items())[:_MOST_GROUPS]]
     note = f"The largest {len(rows):,} of {len(groups):,}." if len(groups) > len(rows) else ""
-    return [Table(title, [heading, *map(str.title, units)], rows, note)] if rows else []
+    return [Table(title, [heading, *map(heading_of, units)], rows, note)] if rows else []
 
 
 def language_tables(shards: list[Shard]) -> list[Table]:

@@ -14,7 +14,7 @@ from corpusio.messages.phrases import plural
 from pipelines.inspect.lookup import place_of
 from pipelines.inspect.matches import MatchedTexts
 from pipelines.inspect.places import place_in
-from pipelines.inspect.sampling import document_lengths, first_examples, spread
+from pipelines.inspect.sampling import document_lengths, first_examples, first_runs, spread
 from pipelines.inspect.view import SplitView
 from tokenloom.printing import describe_epochs, size
 from tokenloom.report import page
@@ -60,6 +60,7 @@ def prepared_page(folder: PreparedFolder, shown_as: str, counts: TokenCounts) ->
         },
         figures={
             **{f"{name} {layout.unit}": getattr(own.totals, layout.unit) for name, own in counts.splits.items()},
+            **({"tokens with loss": counts.totals.trained_tokens or 0} if layout.masks_text else {}),
             "documents": counts.totals.documents,
             "bytes of text": counts.totals.bytes,
             "shards": len(manifest.shards),
@@ -70,6 +71,7 @@ def prepared_page(folder: PreparedFolder, shown_as: str, counts: TokenCounts) ->
         charts=[*_lengths(view, colours), _balance(view, colours)],
         tables=page.ratio_tables(unmarked, languages, "Markers are left out." if markers else "")
         + page.language_tables(manifest.shards)
+        + _losses(counts)
         + _packing(counts, layout.pack)
         + _sets(manifest),
         rows=counts.rows,
@@ -87,6 +89,17 @@ def _snippets(folder: PreparedFolder, format: Format, local: str, split: str) ->
     files = format.trainer_files(local, folder.manifest, folder.layout)
     opening = Snippet(format.name, format.readers, format.snippet(local, split, folder.layout))
     return [opening, *(Snippet(name, f"to train on {format.name}", text) for name, text in files.items())]
+
+
+def _losses(counts: TokenCounts) -> list[Table]:
+    rows: list[list[str | int | float | None]] = [
+        [source, split, each.tokens, each.trained_tokens, page.ratio(100 * each.trained_tokens, each.tokens)]
+        for split, own in counts.splits.items()
+        for source, each in own.sources.items()
+        if each.trained_tokens
+    ]
+    header = ["Source", "Split", "Tokens", "With loss", "Percent"]
+    return [Table("Loss", header, rows, "The samples below highlight what carries loss.")] if rows else []
 
 
 def _packing(counts: TokenCounts, size: int | None) -> list[Table]:
@@ -181,7 +194,6 @@ def _samples(view: SplitView, sources: list[str]) -> list[Preview]:
     samples = []
     for source in sources[: page.MOST_SAMPLED_SOURCES]:
         for entry, text in first_examples(view, source, page.samples_each(len(sources))):
-            samples.append(
-                Preview(source, f"{view.split}:{view.number_of(entry)} · {place_of(view, entry).name}", text)
-            )
+            place = f"{view.split}:{view.number_of(entry)} · {place_of(view, entry).name}"
+            samples.append(Preview(source, place, text, [(run.loss, run.text) for run in first_runs(view, entry)]))
     return samples

@@ -10,8 +10,7 @@ from transforms.rules.near_dedup import NearCopies, NearDedup
 from transforms.rules.seen import Seen
 from transforms.rules.validation import Validation
 from transforms.rules.validation_overlap import ValidationOverlap
-from transforms.steps.cuts import TOO_SHORT
-from transforms.steps.fim import TOO_LONG
+from transforms.steps.cuts import TOO_LONG, TOO_SHORT
 
 # They run in this order, and the first reason stands. Those down to Validation decide what it may choose from.
 RULES: list[type[Rule]] = [
@@ -35,4 +34,6 @@ def rules_of(settings: PrepareSettings) -> list[Rule]:
 def describe(reason: str) -> str:
     """In a few words, for a table. A later release's reason stands for itself."""
     known = {name: words for rule in RULES for name, words in rule.reasons.items()}
-    return (known | {TOO_SHORT: "Too short to give an example", TOO_LONG: "Too long for a row"}).get(reason, reason)
+    return (known | {TOO_SHORT: "Too short to give an example", TOO_LONG: "Too long, and never cut"}).get(
+        reason, reason
+    )

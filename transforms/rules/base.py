@@ -155,8 +155,8 @@ class Cut(NamedTuple):
     units: int
 
 
-def reach(units: np.ndarray, budget: int) -> tuple[int, int]:
-    """The entry at which a running total reaches the budget, and how much of that entry it takes."""
+def reach(units: np.ndarray, budget: int, uncut: bool = False) -> tuple[int, int]:
+    """The entry at which a running total reaches the budget, and how much of it is taken: if `uncut`, all or none."""
     totals = np.cumsum(units)
     number = int(np.searchsorted(totals, budget))
-    return number, int(budget - totals[number] + units[number])
+    return number, 0 if uncut and totals[number] > budget else int(budget - totals[number] + units[number])

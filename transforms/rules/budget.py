@@ -127,7 +127,7 @@ class Budget(Rule, frozen=True):
         work = partial(_bucket, self.seed, ends, wanted)
         for number, rows in ledgers.collect("Selecting", list(ends), work, _RANKED).items():
             rows = rows[np.argsort(rows["rank"])]
-            last, units = reach(rows["units"], wanted[number][1])
+            last, units = reach(rows["units"], wanted[number][1], feeds[number].source.masked)
             cuts[number] = Cut(int(rows["rank"][last]), units)
         return replace(self, by_use=by_use, allowed=allowed, epochs=epochs, cuts=cuts)
 
@@ -143,8 +143,8 @@ class Budget(Rule, frozen=True):
         verdicts.epochs[training] = (whole - used).clip(0)[training]
         if cut:
             order, training = ranks(verdicts.rows["identity"], self.seed), training & (used <= whole)
-            verdicts.epochs += training & (order <= cut.rank)
-            verdicts.cap(training & (order == cut.rank), cut.units)
+            verdicts.epochs += training & (order <= cut.rank if cut.units else order < cut.rank)
+            verdicts.cap(training & (order == cut.rank) & bool(cut.units), cut.units)
         verdicts.give(SEEN, (verdicts.epochs == 0) & (used >= max(1, whole + bool(cut))))
         verdicts.give(OVER_BUDGET, verdicts.epochs == 0)
 

@@ -83,8 +83,8 @@ class Validation(Rule, frozen=True):
                 rows, budget, before = part[members], budgets[number], taken[number]
                 taken[number] += int(rows["units"].sum())
                 if budget and taken[number] >= budget:
-                    last, units = reach(rows["units"], budget - before)
-                    rows, cuts[number] = rows[: last + 1], Cut(int(rows["rank"][last]), units)
+                    last, units = reach(rows["units"], budget - before, ledgers.feeds[number].source.masked)
+                    rows, cuts[number] = rows[: last + bool(units)], Cut(int(rows["rank"][last]), units)
                 chosen.append(rows["rank"].copy())
                 barred += [rows["hash"].copy(), rows["original"][rows["original"] != rows["hash"]]]
         short = {number: taken[number] for number, budget in budgets.items() if budget and number not in cuts}

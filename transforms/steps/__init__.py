@@ -5,10 +5,11 @@ from msgspec.structs import replace
 from corpusio.settings.source import Source
 from transforms.steps.articles import Articles
 from transforms.steps.base import Shaping, TextStep, TokenStep
-from transforms.steps.chat import RenderChat
+from transforms.steps.chat import JoinPair, RenderChat
 from transforms.steps.cuts import CutIds, CutText, Trim
 from transforms.steps.fim import CutMiddles, Rearrange
 from transforms.steps.labels import ReadId, ReadLanguage
+from transforms.steps.loss import DropUntaught, FinishMask, FollowEdits, MarkLoss
 from transforms.steps.named import NamedStep
 from transforms.steps.numbering import DropEmpty, Limit, Number
 from transforms.steps.own.step import OwnStep
@@ -24,10 +25,12 @@ TEXT_STEPS: list[type[TextStep]] = [
     ReadText,
     FillTemplate,
     RenderChat,
+    JoinPair,
     ReadId,
     StripHeadings,
     Detokenize,
     Number,
+    DropUntaught,
     DropEmpty,  # and after it, those of --step
     # A new step goes here, where --where sees its result.
     Where,
@@ -37,11 +40,13 @@ TEXT_STEPS: list[type[TextStep]] = [
 TOKEN_STEPS: list[type[TokenStep]] = [
     CutText,
     MakeIds,
+    MarkLoss,
     Unmark,
     # A new step goes here, where budgets count its result.
     Trim,
     AddMarkers,
     CutIds,
+    FinishMask,
 ]
 # What a source with --fim has in place of some of those.
 _FOR_CODE: dict[type, list[type[TokenStep]]] = {MakeIds: [CutMiddles], Trim: [], AddMarkers: [Rearrange], CutIds: []}
@@ -58,7 +63,10 @@ def _asked_by(source: Source) -> list[TextStep]:
     steps: list[TextStep] = []
     for kind in TEXT_STEPS:
         if (step := kind.of(source)) is not None:
-            steps += [step, *named_steps(source)] if kind is DropEmpty else [step]
+            named = named_steps(source) if kind is DropEmpty else []
+            steps += [step, *named]
+            if named and source.masked:
+                steps.append(FollowEdits(tuple(each for each in named if each.edits)))
     return steps
 
 

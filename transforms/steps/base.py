@@ -114,13 +114,16 @@ class Shaping:
     seed: int = 0
     code_tokens: CodeTokens = field(default_factory=CodeTokens)
     fim: float = 0  # a source's
+    has_mask: bool = False  # whether any source of the job is masked
+    masked: bool = False  # whether this one is. Its examples are then never cut
 
     @property
     def markers(self) -> int:
         return len(self.prefix) + len(self.suffix)
 
     def for_source(self, source: MixSource) -> "Shaping":
-        return replace(self, tokenizer=self.tokenizer and self.tokenizer.for_source(source), fim=source.fim)
+        tokenizer = self.tokenizer and self.tokenizer.for_source(source)
+        return replace(self, tokenizer=tokenizer, fim=source.fim, masked=source.masked)
 
 
 class TokenStep(Step, frozen=True):

@@ -3,6 +3,8 @@
 Either way an example gets `chunk`, `last`, `units`, its text's counts, and these:
 `truncated`, whether its document's end is missing; `exact`, whether its text is more than a decoding of cut ids; and
 `remainder`, the units that --drop-remainder took, which stand with a document's first example.
+
+A masked source's documents are `uncut`: one that is too long is left out, and no budget ends inside one.
 """
 
 from dataclasses import replace
@@ -19,7 +21,7 @@ from transforms.count import count_text
 from transforms.segment import Segmenter
 from transforms.steps.base import Shaping, TokenStep
 
-TOO_SHORT = "too_short"
+TOO_SHORT, TOO_LONG = "too_short", "too_long"
 NO_CAP = 2**62
 
 Chunks = list[tuple[str, int]]  # each with its units
@@ -43,12 +45,13 @@ class CutText(TokenStep, frozen=True):
     segmenter: Segmenter
     max_length: int | None
     drop_remainder: bool
+    uncut: bool = False
 
     @classmethod
     def of(cls, shaping: Shaping) -> Self | None:
         if shaping.unit == "tokens":
             return None
-        return cls(shaping.unit, shaping.segmenter, shaping.max_length, shaping.drop_remainder)
+        return cls(shaping.unit, shaping.segmenter, shaping.max_length, shaping.drop_remainder, shaping.masked)
 
     def _chunks(self, text: str) -> tuple[Chunks, int]:
         """With the size of a remainder that was dropped."""
@@ -70,10 +73,14 @@ class CutText(TokenStep, frozen=True):
         return chunks
 
     def __call__(self, batch: Batch) -> Batch:
+        if self.uncut and self.max_length:
+            batch = batch.drop(
+                getattr(count_text(batch["text"], self.segmenter), self.unit) > self.max_length, TOO_LONG
+            )
         texts, caps, words = batch["text"], _caps(batch), None
         truncated, remainder = np.zeros(len(batch), bool), np.zeros(len(batch), np.int64)
         cut: dict[int, Chunks] = {}
-        if self.unit != "documents":
+        if self.unit != "documents" and not self.uncut:
             for number in range(len(batch)) if self.max_length else (caps < NO_CAP).nonzero()[0].tolist():
                 chunks, remainder[number] = self._chunks(texts[number])
                 cut[number] = chunks = self._capped(chunks, int(caps[number])) if caps[number] < NO_CAP else chunks
@@ -99,13 +106,15 @@ class Trim(TokenStep, frozen=True):
     multiple: int  # of which its length must be one
     tokenizer: TokenizerSpec
     closing: int | None  # a marker that follows the cut, and that the text may hold too
+    longest: int = NO_CAP  # of an uncut document
 
     @classmethod
     def of(cls, shaping: Shaping) -> Self | None:
         if shaping.unit != "tokens" or shaping.tokenizer is None:
             return None
         multiple = shaping.max_length if shaping.drop_remainder and shaping.max_length else 1
-        return cls(shaping.markers, multiple, shaping.tokenizer, shaping.beside[1])
+        longest = shaping.max_length if shaping.masked and shaping.max_length else NO_CAP
+        return cls(shaping.markers, multiple, shaping.tokenizer, shaping.beside[1], longest)
 
     def _fitted(self, sizes: np.ndarray) -> np.ndarray:
         """0 where nothing but markers would be left."""
@@ -113,6 +122,7 @@ class Trim(TokenStep, frozen=True):
         return np.where(sizes > self.markers, sizes, 0)
 
     def __call__(self, batch: Batch) -> Batch:
+        batch = batch.drop(batch.lengths + self.markers > self.longest, TOO_LONG)
         whole = batch.lengths + self.markers
         units = self._fitted(np.minimum(whole, _caps(batch)))
         batch = batch.add(

@@ -18,10 +18,9 @@ from transforms.count import count_text
 from transforms.identity import PLAIN, SUFFIX_FIRST, fim_picks
 from transforms.segment import Segmenter
 from transforms.steps.base import Shaping, TokenStep
-from transforms.steps.cuts import NO_CAP, TOO_SHORT
+from transforms.steps.cuts import NO_CAP, TOO_LONG, TOO_SHORT
 from transforms.steps.tokens import MakeIds
 
-TOO_LONG = "too_long"
 ADDED = 3  # tokens of a rearranged example
 # Stored format, as they decide where chunks end.
 _SPARE = 4  # tokens left free in a chunk, since text that is cut may take more of them

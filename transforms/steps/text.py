@@ -1,7 +1,6 @@
 """Giving each row its text: from a field, or from --text-template."""
 
 import string
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Self
 
@@ -20,6 +19,12 @@ _TEXT_REMEDY = "Set --text-field to the one holding the text, or --chat-field to
 _TEMPLATE_REMEDY = "Name only fields of text or numbers in --text-template."
 
 
+def readable(row: dict[str, Any] | BadRow) -> dict[str, Any]:
+    if isinstance(row, BadRow):
+        raise row
+    return row
+
+
 class MakeText(TextStep, frozen=True, kw_only=True):
     """Exactly one of these runs. It also rejects the rows that the reader could not make out."""
 
@@ -31,25 +36,18 @@ class MakeText(TextStep, frozen=True, kw_only=True):
 
     def texts(self, batch: Batch) -> list[Any]:
         """With a BadRow where there is none."""
-        return self._checked(batch, self.text)
+        return each_row(lambda row: self._fitting(self.text(readable(row))), batch["fields"])
 
-    def _checked(self, batch: Batch, text_of: Callable[[dict[str, Any]], str]) -> list[Any]:
-        limit = self.max_document_size
-
-        def checked(row: dict[str, Any] | BadRow) -> str:
-            if isinstance(row, BadRow):
-                raise row
-            if 4 * len(text := text_of(row)) > limit and len(text.encode()) > limit:
-                raise too_large(Source(max_document_size=limit))
-            return text
-
-        return each_row(checked, batch["fields"])
+    def _fitting(self, text: str) -> str:
+        if 4 * len(text) > (limit := self.max_document_size) and len(text.encode()) > limit:
+            raise too_large(Source(max_document_size=limit))
+        return text
 
     def __call__(self, batch: Batch) -> Batch:
         return batch.add_or_reject("text", self.texts(batch))
 
 
-def _string(value: Any, path: str, joint: str | None, remedy: str) -> str:
+def string_of(value: Any, path: str, remedy: str, joint: str | None = None) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, bytes):
@@ -59,7 +57,7 @@ def _string(value: Any, path: str, joint: str | None, remedy: str) -> str:
             raise BadRow(f"{path!r} is not valid UTF-8. Write the table again with UTF-8 text.") from None
     if isinstance(value, list) and all(item is None or isinstance(item, str | bytes) for item in value):
         if joint is not None:
-            return joint.join(_string(item, path, joint, remedy) for item in value if item is not None)
+            return joint.join(string_of(item, path, remedy, joint) for item in value if item is not None)
         remedy = "If its strings are the parts of one document, set --join-lists '\\n\\n'."
     elif is_conversation(value):
         raise BadRow(f"{path!r} is a list of messages, not text. Read it with --chat-field {path} instead.")
@@ -72,7 +70,7 @@ class ReadText(MakeText, frozen=True):
 
     @classmethod
     def of(cls, source: Source) -> Self | None:
-        if source.text_template is not None or source.chat_field:
+        if source.text_template is not None or source.chat_field or source.prompt_field:
             return None
         return cls(source.text_field or "text", source.join_lists, max_document_size=source.max_document_size)
 
@@ -80,7 +78,7 @@ class ReadText(MakeText, frozen=True):
         return {self.text_field: _TEXT_REMEDY}
 
     def text(self, row: dict[str, Any]) -> str:
-        return _string(field_of(row, self.text_field, _TEXT_REMEDY), self.text_field, self.join_lists, _TEXT_REMEDY)
+        return string_of(field_of(row, self.text_field, _TEXT_REMEDY), self.text_field, _TEXT_REMEDY, self.join_lists)
 
     def texts(self, batch: Batch) -> list[Any]:
         """The hot path is that of rows which each simply have a text."""
@@ -119,7 +117,7 @@ class FillTemplate(MakeText, frozen=True):
     def _value(self, row: dict[str, Any], path: str) -> str:
         value = field_of(row, path, _TEMPLATE_REMEDY)
         if value is None or isinstance(value, str | bytes | list | dict):
-            return _string(value, path, self.join_lists, _TEMPLATE_REMEDY)
+            return string_of(value, path, _TEMPLATE_REMEDY, self.join_lists)
         return msgspec.json.encode(value).decode()
 
     def text(self, row: dict[str, Any]) -> str:

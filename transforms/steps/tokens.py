@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from corpusio.batches.batch import INPUT_IDS, Batch, lengths, offsets
+from corpusio.batches.batch import INPUT_IDS, LOSS_MASK, Batch, lengths, offsets
 from corpusio.manifests.manifest import Beside
 from tokenizer.doubles import unmarked
 from tokenizer.encode import get_encoder
@@ -54,6 +54,10 @@ class Unmark(TokenStep, frozen=True):
         for row in np.unique(batch.bounds.searchsorted(places, "right") - 1).tolist():
             ends = (batch["chunk"][row] == 0, batch["last"][row]) if "chunk" in batch else (True, True)
             spans[row] = spans[row, 0] + np.array(unmarked(batch.tokens_of(row), self.beside, self.tokenizer, *ends))
+        if "learns_end" in batch:  # the marker that takes the place of the text's own takes its loss too
+            ends = places[(ids[places] == self.beside[1]) & (batch.tokens[LOSS_MASK][places] > 0)]
+            had_loss = ends.searchsorted(spans[:, 1]) < ends.searchsorted(batch.bounds[1:])
+            batch = batch.add(learns_end=batch["learns_end"] | had_loss)
         return batch.splice(spans[:, None])
 
 
