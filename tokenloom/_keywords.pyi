@@ -36,6 +36,8 @@ class ReadKeywords(TypedDict, total=False):
     text_template: str | None
     join_lists: str | None
     chat_field: str | None
+    prompt_field: str | None
+    completion_field: str | None
     chat_template: str | PathLike[str] | None
     id_field: str | None
     language: str | None
@@ -81,6 +83,7 @@ class CountKeywords(ReadKeywords, VerifyKeywords, total=False):
     max_bytes_per_word: int | None
     tokenizer: str | PathLike[str] | Sequence[str | PathLike[str]] | None
     by: str | None
+    train_on: Literal["all", "assistant"] | None
     allow_special: bool | None
     full: bool | None
     cache: str | PathLike[str] | None
@@ -134,6 +137,7 @@ class PrepareKeywords(ReadKeywords, VerifyKeywords, total=False):
     exclude: str | PathLike[str] | Sequence[str | PathLike[str]] | None
     decontaminate: str | PathLike[str] | Mapping[str, Any] | Sequence[str | PathLike[str] | Mapping[str, Any]] | None
     decontaminate_validation: bool | None
+    train_on: Literal["all", "assistant"] | None
     validation_units: int | float | str | None
     validation_path: str | PathLike[str] | Sequence[str | PathLike[str]] | None
     validation_split: str | None

@@ -105,9 +105,10 @@ def check_sightings(source: Source, sightings: Iterable[Sighting | None], more: 
 
 def first_rows(source: Source, piece: Piece) -> list[dict[str, Any]]:
     """The first good ones, with the fields from which its text is made."""
+    source = replace(source, steps=(), on_bad_row="skip")
     needed = next(step.needs() for step in text_steps(source) if isinstance(step, MakeText))
     steps = [_Seek(needed, (), max_document_size=source.max_document_size), Number()]
-    with closing(read_piece(replace(source, on_bad_row="skip"), piece, steps=steps)) as batches:
+    with closing(read_piece(source, piece, steps=steps)) as batches:
         return next((batch["fields"] for batch in batches if len(batch)), [])
 
 

@@ -190,6 +190,27 @@ def test_spans_follow_a_step_that_changes_the_text(run):
     assert (examples(out), counts.rows.rejected) == (["a\nb\n⟦c\nd<|endoftext|>⟧"], 1)
 
 
+def test_spans_follow_a_step_of_the_users_own(run):
+    def redact(row):
+        return row | {"text": row["text"].replace("secret", "X")} if len(row["text"]) > 20 else None
+
+    _, out = run([{"messages": [user("my secret"), reply("no secret, no secret")]}], **CHAT, steps=[redact])
+    assert examples(out) == [marked({"messages": [user("my X"), reply("no X, no X")]})]
+
+
+def test_fim_goes_beside_a_masked_source_and_never_into_one(run, tmp_path, tok):
+    code = {"fim": 1, "fim_tokens": "<|user|>,<|tool|>,<|over|>"}
+    with pytest.raises(tokenloom.UsageError, match="away from their loss mask"):
+        run([{"prompt": "a", "completion": "b"}], **PAIR, **code)
+    data = {"chat": (chats(1), CHAT), "code": (["a = b + c"], {"fim": code.pop("fim")})}
+    tokenloom.prepare(
+        recipe=recipe(tmp_path, data, unit="tokens"), output=tmp_path / "mix", tokenizer=tok, format="parquet", **code
+    )
+    chat, rearranged = sorted(examples(tmp_path / "mix"))
+    assert chat == marked(chats(1)[0]) and re.fullmatch(r"⟦<\|user\|>[^⟦]*<\|endoftext\|>⟧", rearranged)
+    assert tokenloom.verify(tmp_path / "mix").faults == []
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -200,6 +221,7 @@ def test_spans_follow_a_step_that_changes_the_text(run):
         ({"keep_fields": "labels"}, "the loss mask has that name"),
         ({"chat_field": None, "prompt_field": "a"}, "go together"),
         (PAIR, "Give only one"),
+        ({"fim": 0.5}, "--fim would cut through the turns"),
     ],
 )
 def test_what_cannot_be_done_is_refused_before_any_work(run, tmp_path, options, message):

@@ -66,7 +66,7 @@ def _asked_by(source: Source) -> list[TextStep]:
             named = named_steps(source) if kind is DropEmpty else []
             steps += [step, *named]
             if named and source.masked:
-                steps.append(FollowEdits(tuple(each for each in named if each.edits)))
+                steps.append(FollowEdits(tuple(each for each in named if each.edits or isinstance(each, OwnStep))))
     return steps
 
 

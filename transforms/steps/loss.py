@@ -38,6 +38,10 @@ class FollowEdits(TextStep, frozen=True):
 
     editors: tuple[NamedStep, ...]
 
+    def key(self, before: str) -> str:
+        """The editors are part of `before`."""
+        return TextStep.key(FollowEdits(()), before)
+
     def _edited(self, batch: Batch, row: int, parts: list[str]) -> list[str]:
         """A part that a step leaves out, being too short perhaps, stays as it is."""
         for step in self.editors:
