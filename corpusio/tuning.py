@@ -3,6 +3,8 @@
 # Stored format. These decide what a seed picks or how it is packed, so no release may change them.
 MIN_PIECE = 1 << 20  # bytes. A smaller piece would not repay its task
 MAX_PIECE = 32 << 20  # bytes, so that workers end together and a budget reads little too much
+LEAST_WARC_SLICE = 4 << 20  # bytes, since little of a crawl is text
+MOST_PAGE_BYTES = 8 << 20  # of HTML. Common Crawl cuts pages sooner
 WANTED_PIECES = 128  # of a source, between those two sizes
 MOST_PIECES = 250_000  # of a source, since the driver holds them. Past that, pieces grow
 FEWEST_SAMPLED_PIECES = 64  # so that a small budget still draws from all over its source
@@ -21,7 +23,6 @@ WORDS_WEIGHT_PER_ENTRY = 500  # which allows a large vocabulary more than that
 # Reading
 MAX_BATCH_ROWS = 20_000  # so that short rows take no more memory than long ones
 MOST_DECODED_BYTES = 64 << 20  # of Parquet at once, at worst
-MOST_PAGE_BYTES = 16 << 20  # of HTML. Common Crawl cuts pages far sooner
 MOST_TAR_MEMBERS = 1_000_000  # the driver and the manifest hold an entry for each
 FREE_UNPACKED_BYTES = 256 << 20  # that a file may unpack to, however small it is
 MOST_GATHERED_REJECTS = 500_000  # rejected rows of a source that the driver holds

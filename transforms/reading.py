@@ -13,7 +13,7 @@ from corpusio.batches.batch import EMPTY, REJECTED, BadRow, Batch
 from corpusio.manifests.manifest import Rows
 from corpusio.messages.errors import InputError
 from corpusio.readers import KINDS, read_rows
-from corpusio.readers.decoding import lines_before
+from corpusio.readers.pieces import lines_before
 from corpusio.readers.rows import Wanted
 from corpusio.settings.source import Source
 from corpusio.sources.files import Piece, PreparedShard

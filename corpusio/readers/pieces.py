@@ -4,7 +4,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 
 from corpusio import tuning
-from corpusio.readers import most_parts
+from corpusio.readers import decoding, most_parts, warc
 from corpusio.settings.source import Source
 from corpusio.sources.files import InputFile, Piece, Slice
 
@@ -48,14 +48,25 @@ def plan_pieces(source: Source, files: list[InputFile]) -> list[Piece]:
 
 def _shares(source: Source, files: list[InputFile], target: int) -> list[int]:
     """Into how many slices each file is cut."""
+    crawl = [file for file in files if file.kind == "warc" and file.has_pages and file.size > target]
+    is_alike = len(crawl) > tuning.WANTED_PIECES and most_parts(source, crawl[0]) > 1  # too many to open each
 
     def share(file: InputFile) -> int:
-        wanted = round(file.size / target)
-        return min(wanted, most_parts(source, file)) if wanted > 1 else 1
+        wanted, most = (
+            round(file.size / target),
+            warc.most_parts_unseen if is_alike and file.kind == "warc" else most_parts,
+        )
+        return min(wanted, most(source, file)) if wanted > 1 else 1
 
-    with ThreadPoolExecutor(16) as threads:  # only a large .json is opened, to see whether it holds lines
-        looks = {file: threads.submit(share, file) for file in files if file.kind == "json" and file.size > target}
+    with ThreadPoolExecutor(16) as threads:  # only these kinds are opened, to see whether they can be cut
+        opened = (file for file in files if file.kind in ("json", "warc") and file.size > target)
+        looks = {file: threads.submit(share, file) for file in opened}
         return [looks[file].result() if file in looks else share(file) for file in files]
+
+
+def lines_before(file: InputFile, offset: int) -> int:
+    """Of a slice that begins there. The only compressed files that are cut are WARC, whose lines are records."""
+    return offset and (warc.records_before if file.compression else decoding.lines_before)(file, offset)
 
 
 def _mention_large(whole: list[InputFile]) -> None:

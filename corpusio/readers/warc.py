@@ -2,16 +2,21 @@
 
 import io
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
+from msgspec.structs import replace
+
+from corpusio import tuning
 from corpusio.batches.batch import BadRow, Batch
 from corpusio.readers import html
+from corpusio.readers.gzip_members import next_record
 from corpusio.readers.rows import Met, Wanted, gather, too_large, undecodable
 from corpusio.settings.source import Source
 from corpusio.sources.files import InputFile, Slice
 from corpusio.sources.opening import Opener
-from corpusio.sources.unpacking import Expansion, Rationed, as_stream
+from corpusio.sources.unpacking import Expansion, Rationed, as_stream, between, unpacked
 from corpusio.storage.compression import BLOCK
+from corpusio.storage.downloads import open_input
 
 _FIELDS = {
     "url": "WARC-Target-URI",
@@ -22,16 +27,53 @@ _FIELDS = {
 _RECORD_COST, _HEADER_COST, _BLANK_COST = 2048, 8, 128  # in bytes of text that take as long to read
 
 
+def most_parts_unseen(source: Source, file: InputFile) -> int:
+    """Any such file is read rightly in so many. But where it has no place to cut, the first gets all its rows."""
+    can_cut = file.has_pages and file.compression == "gzip" and file.member is None
+    return max(file.size // tuning.LEAST_WARC_SLICE, 1) if can_cut else 1
+
+
 def most_parts(source: Source, file: InputFile) -> int:
-    return 1
+    """Only a crawl is cut, not WET, and only if its records are packed one by one."""
+    if (most := most_parts_unseen(source, file)) == 1:
+        return 1
+    with open_input(file.entry) as stream:
+        if next_record(stream, 1, file.size // most) == file.size // most:
+            return 1
+        rows = (row for _, row, _, _ in _rows(source, file, *_between(file, stream, 0, file.size)) if row is not None)
+        return most if isinstance(next(rows, None), html.Page) else 1
 
 
 def read(source: Source, part: Slice, opener: Opener, wanted: Wanted) -> Iterator[Batch]:
-    with opener.blocks(part.file) as blocks:
-        yield from gather(_rows(source, part.file, as_stream(blocks), opener.expansion))
+    file = part.file
+    if part.parts == 1:
+        with opener.blocks(file) as blocks:
+            yield from gather(_rows(source, file, as_stream(blocks), opener.expansion))
+        return
+    with open_input(file.entry) as stream:
+        start, stop = (file.size * number // part.parts for number in (part.part, part.part + 1))
+        if (start := start and next_record(stream, start, stop)) == stop:
+            yield from gather([], start)
+            return
+        stop = next_record(stream, stop, file.size)
+        yield from gather(_rows(source, file, *_between(file, stream, start, stop), whole=False), start)
 
 
-def _rows(source: Source, file: InputFile, stream: io.BufferedReader, expansion: Expansion) -> Iterator[Met]:
+def _between(file: InputFile, stream: IO[bytes], start: int, stop: int) -> tuple[io.BufferedReader, Expansion]:
+    packed = as_stream(between(stream, start, stop))
+    expansion = Expansion(file.label, packed.tell)
+    return as_stream(expansion.watched(unpacked(packed, "gzip", file.label))), expansion
+
+
+def records_before(file: InputFile, offset: int) -> int:
+    with open_input(file.entry) as stream:
+        rows = _rows(Source(), replace(file, kind="warc"), *_between(file, stream, 0, offset), whole=False)
+        return max(last for *_, last in rows)
+
+
+def _rows(
+    source: Source, file: InputFile, stream: io.BufferedReader, expansion: Expansion, whole: bool = True
+) -> Iterator[Met]:
     # warcio's own iterator reads a cut file short in silence, and holds a line of any length in memory.
     from warcio.exceptions import ArchiveLoadFailed
     from warcio.recordloader import ArcWarcRecordLoader
@@ -56,7 +98,7 @@ def _rows(source: Source, file: InputFile, stream: io.BufferedReader, expansion:
             yield number, page, record.length, number
             number += 1
             headers.renew()
-        if has_others and not has_pages:
+        if whole and has_others and not has_pages:
             raise BadRow("no record of this file holds a page. Read the crawl's WARC or WET files.", fatal=True)
     except (ArchiveLoadFailed, ValueError, OverflowError) as error:
         problem = error if isinstance(error, ValueError) else "no record begins here"

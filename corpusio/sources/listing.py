@@ -14,7 +14,7 @@ from corpusio.manifests.manifest import COUNT_SETTINGS, COUNT_TOKENIZERS, JOURNA
 from corpusio.messages.errors import InputError, UsageError
 from corpusio.settings.jobs import TEXT_FORMAT
 from corpusio.settings.source import Source
-from corpusio.sources import copies, dataset_folders, filenames, hub, outputs
+from corpusio.sources import copies, crawls, dataset_folders, filenames, hub, outputs
 from corpusio.sources.data_files import Chooser
 from corpusio.sources.filenames import DATASET_DICT, DATASET_STATE, Glob
 from corpusio.sources.files import InputFile, Listing
@@ -115,7 +115,8 @@ class _Lister:
         chooser = Chooser(storage.redact(location), self.source.input_format, self.tables, members)
         items: list[InputFile | _Output]
         if entry := storage.stat(location):
-            items = [*chooser.named(entry)]
+            entries = crawls.listed_files(entry) if crawls.is_listing(entry.url) else [entry]
+            items = [file for each in entries for file in chooser.named(each)]
         else:
             root, pattern = _split_glob(location)
             if not pattern and root.endswith(f"/{TEXT_FORMAT}") and self.manifests.find(posixpath.dirname(root)):

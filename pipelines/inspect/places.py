@@ -7,14 +7,15 @@ from corpusio import storage
 from corpusio.folders.places import Place
 from corpusio.manifests.manifest import FileVersion
 from corpusio.messages.errors import TokenloomError
-from corpusio.readers.decoding import lines_before
+from corpusio.readers.pieces import lines_before
+from corpusio.sources.filenames import base_name, extensions
 from corpusio.sources.files import InputFile
 from corpusio.storage import Entry
 
 
 @lru_cache(maxsize=1024)
 def _lines_before(entry: Entry, byte: int) -> int:
-    return lines_before(InputFile(entry, "text"), byte)
+    return lines_before(InputFile(entry, "", extensions(base_name(entry.url))[1]), byte)
 
 
 def place_in(file: FileVersion, row: int, from_byte: int) -> Place:
