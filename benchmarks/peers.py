@@ -26,6 +26,26 @@ def datatrove(corpus: str, output: str, tokenizer: str) -> None:
     LocalPipelineExecutor([JsonlReader(corpus), encode], tasks=2, workers=2, logging_dir=f"{output}/logs").run()
 
 
+def datatrove_fineweb(crawl: str, output: str, tokenizer: str) -> None:
+    """FineWeb's steps, less those for URLs and language, which download their lists and model."""
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline import filters
+    from datatrove.pipeline.extractors import Trafilatura
+    from datatrove.pipeline.readers import WarcReader
+    from datatrove.pipeline.tokens import DocumentTokenizer
+
+    steps = [
+        WarcReader(crawl),
+        Trafilatura(favour_precision=True, timeout=60),
+        filters.GopherRepetitionFilter(),
+        filters.GopherQualityFilter(),
+        filters.C4QualityFilter(filter_no_terminal_punct=False),
+        filters.FineWebQualityFilter(),
+        DocumentTokenizer(output, tokenizer, eos_token="<|endoftext|>"),
+    ]
+    LocalPipelineExecutor(steps, tasks=2, workers=2, logging_dir=f"{output}/logs").run()
+
+
 def _litdata_items(tokenizer: str, file: str):
     import numpy as np
     from tokenizers import Tokenizer

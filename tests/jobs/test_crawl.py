@@ -1,4 +1,5 @@
 import gzip
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -105,7 +106,7 @@ def test_two_workers_write_the_same_and_a_page_is_traced_to_its_record(root, tmp
     for workers in (1, 2):
         tokenloom.prepare(root, output=tmp_path / str(workers), tokenizer=bpe, no_shuffle=True, workers=workers)
     assert shard_bytes(tmp_path / "1") == shard_bytes(tmp_path / "2")
-    assert "0.warc.gz, row 60" in cli("inspect", tmp_path / "1", "--example", "train:19").out
+    assert re.search(r"0\.warc\.gz\nrow +60\n", cli("inspect", tmp_path / "1", "--example", "train:19").out)
 
 
 @pytest.mark.long
@@ -128,7 +129,7 @@ def test_a_missing_extractor_is_named_before_any_work(root, cli, monkeypatch):
 def test_trafilatura_can_take_its_place(tmp_path):
     import trafilatura
 
-    body = page(f"{' '.join(TEXTS)}</p><ul><li>{TEXTS[0]}</li></ul><p>")
+    body = page(f"{' '.join(TEXTS)}</p><p>{TEXTS[0]}.")
     (tmp_path / "a.warc.gz").write_bytes(response(body) + response("<p>x" * 60_000))
     done = tokenloom.export(tmp_path / "a.warc.gz", output=tmp_path / "out", steps=["html:extractor=trafilatura"])
     assert [row["text"] for row in read_rows(tmp_path / "out", "**/*.jsonl.gz")] == [trafilatura.extract(body)]
