@@ -26,7 +26,7 @@ def f1(text: str, gold: str) -> float:
 
 
 def score(warc: Path, gold: Path, work: Path) -> None:
-    pages = [json.loads(line) for line in gzip.open(gold)]
+    pages = [json.loads(line) for line in gzip.decompress(gold.read_bytes()).splitlines()]
     print("| Extractor | F1 | Time |\n|-|-|-|")
     for extractor in ("resiliparse", "trafilatura"):
         run = measure(_tokenloom("export", warc, "--step", f"html:extractor={extractor}", "--output", work / extractor))

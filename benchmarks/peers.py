@@ -150,6 +150,7 @@ def reference(corpus: str, output: str, tokenizer: str) -> None:
 if __name__ == "__main__":
     peers = (
         datatrove,
+        datatrove_fineweb,
         datatrove_minhash,
         datatrove_ngrams,
         gigatoken,
