@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 from corpusio import storage, tuning
 from corpusio.batches.batch import Batch
 from corpusio.manifests.counts import MAX_REJECTED_LISTED
+from corpusio.manifests.funnel import WHERE, Tally, funnel_of, moved, packed, tally_of
 from corpusio.manifests.manifest import JOURNAL, MANIFEST, FileVersion, RejectedRow, Rows, SourceAccount
 from corpusio.messages.errors import InputError
 from corpusio.messages.phrases import plural, summary
@@ -31,6 +33,7 @@ from pipelines.engine.stage import R, Stage, Task, advance
 from transforms.presence import Search, Sighting, check_fields, check_sightings, joined, look, sought_late
 from transforms.reading import Store, read_piece, reading_key, rejected, rows_of
 from transforms.steps import named_steps
+from transforms.steps.base import TextStep
 
 TYPICAL_COMPRESSION = 3
 _FEWEST_LISTED = 2
@@ -172,6 +175,7 @@ class SliceRead(Struct):
     rows: Rows = Rows()
     rejected: list[Rejection] = []
     sighting: Sighting | None = None  # of the fields that are sought as the job reads
+    tally: bytes = b""  # of its steps
 
 
 def joined_reads(sections: list[list[SliceRead]], piece: Piece) -> list[SliceRead]:
@@ -179,7 +183,8 @@ def joined_reads(sections: list[list[SliceRead]], piece: Piece) -> list[SliceRea
     reads = [seen for (seen,) in sections]
     rejected = [row for seen in reads for row in seen.rejected][: piece.most_listed]
     rows, sighting = sum((seen.rows for seen in reads), Rows()), joined(seen.sighting for seen in reads)
-    return [SliceRead(0, max(seen.lines for seen in reads), rows, rejected, sighting)]
+    tally = packed(tally_of(seen.tally) for seen in reads)
+    return [SliceRead(0, max(seen.lines for seen in reads), rows, rejected, sighting, tally)]
 
 
 def _in_its_file(batch: Batch, section: Section) -> Batch:
@@ -197,18 +202,23 @@ def read(
     *,
     keep_empty: bool = False,
     store: Store | None = None,
+    steps: list[TextStep] | None = None,
 ) -> Iterator[Batch]:
     """Like `read_piece`. It fills `reads` with an entry for each slice, which accounts for the dropped rows."""
     piece, store = task.item, store and store._replace(name=task.name)
     reads[:] = [SliceRead() for _ in piece.slices]
     unpacked, before = (Piece((piece.unpacked,)), piece.lines_before) if isinstance(piece, Section) else (piece, 0)
     late = sought_late(source, others)
-    for batch in read_piece(source, unpacked, others, keep_empty=keep_empty, store=store):
+    tallies, positions = list[Tally](), piece.positions_before if isinstance(piece, Section) else 0
+    for batch in read_piece(source, unpacked, others, keep_empty=keep_empty, store=store, steps=steps, tallies=tallies):
         batch = _in_its_file(batch, piece) if isinstance(piece, Section) else batch
         seen, file = reads[batch.cursor.slice], piece.slices[batch.cursor.slice].file
         seen.start, seen.lines = batch.cursor.start, batch.cursor.last_line
         seen.rows += rows_of(source, batch)
         seen.sighting = joined([seen.sighting, look(batch, late)]) if late else None
+        if tallies:
+            seen.tally = packed([tally_of(seen.tally), *(moved(each, before, positions) for each in tallies)])
+            tallies.clear()
         listed = rejected(batch)[: piece.most_listed - len(seen.rejected)]
         seen.rejected += [Rejection(before + line, bad.reason) for line, bad in listed]
         yield dataclasses.replace(batch, dropped=()) if batch.dropped else batch
@@ -238,6 +248,13 @@ def rejected_rows(reads: list[tuple[Slice, SliceRead]]) -> list[RejectedRow]:
     return rows[:MAX_REJECTED_LISTED]
 
 
+def tallies_of(reads: list[tuple[Slice, SliceRead]]) -> Iterator[Tally]:
+    for (part, seen), base in zip(reads, line_bases(reads), strict=True):
+        if seen.tally:
+            place = {"file": part.file.label, "part": part.part, "parts": part.parts}
+            yield moved(tally_of(seen.tally), base or 0, 0, from_byte=seen.start if base is None else 0, **place)
+
+
 def check_some_rows_are_good(name: str, rows: Rows, rejected: list[RejectedRow]) -> None:
     """Skipping is for stray rows. If all are bad, the settings are wrong."""
     if rows.read and rows.rejected == rows.read:
@@ -245,11 +262,19 @@ def check_some_rows_are_good(name: str, rows: Rows, rejected: list[RejectedRow])
         raise InputError(f"Every row of {name} was rejected. {first.file}, line {first.line}: {first.reason}")
 
 
+def by_reason(rows: Rows) -> list[str]:
+    """For a message: why rows were filtered, the commonest reason first."""
+    reasons = Counter(rows.filtered_by).most_common()
+    return [f"{'failed --where' if reason == WHERE else reason}: {count:,}" for reason, count in reasons]
+
+
 def warn_if_all_filtered(name: str, rows: Rows) -> None:
-    if rows.filtered and not rows.documents:
-        log.warning(
-            f"--where leaves no document of {name}: it left out {plural(rows.filtered, 'rows')}. Check the condition."
-        )
+    if rows.documents or not rows.filtered_by:
+        return
+    if (count := rows.filtered_by.get(WHERE)) == rows.filtered and count:
+        log.warning(f"--where leaves no document of {name}: it left out {plural(count, 'rows')}. Check the condition.")
+    else:
+        log.warning(f"The steps leave no document of {name} ({summary(by_reason(rows), 9)}). Check their options.")
 
 
 def paired(pieces: list[Piece], reads_by_piece: dict[int, list[SliceRead]]) -> list[tuple[Slice, SliceRead]]:
@@ -273,6 +298,7 @@ def source_account(parts: list[tuple[Input, dict[int, list[SliceRead]]]]) -> Sou
         bytes_read=sum(_exact_size(part) for pairs in reads for part, _ in pairs),
     )
     check_sightings(first.source, (seen.sighting for pairs in reads for _, seen in pairs))
+    account.funnel = funnel_of((each for pairs in reads for each in tallies_of(pairs)), account.rows.documents)
     check_some_rows_are_good(account.name, account.rows, account.rejected)
     warn_if_all_filtered(account.name, account.rows)
     if account.pieces_read and not account.rows.documents and not account.rows.filtered:

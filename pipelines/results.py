@@ -2,12 +2,14 @@
 
 from msgspec import UNSET, Struct, UnsetType
 
+from corpusio.manifests.funnel import Passed
 from corpusio.manifests.manifest import RejectedRow, Rows
 
 
-class Exported(Struct, frozen=True, kw_only=True):
+class Exported(Struct, frozen=True, kw_only=True, omit_defaults=True):
     output: str
     rows: Rows  # all but the rejected and filtered ones were written
+    funnel: dict[str, list[Passed]] = {}  # by source
     files: list[str]  # relative to `output`
     bytes: int
     rejected_rows: list[RejectedRow]
@@ -122,6 +124,7 @@ class TrainedTokenizer(Struct, frozen=True, kw_only=True):
     sample_bytes: int
     sources: dict[str, SourceSample]
     rows: Rows
+    funnel: dict[str, list[Passed]] = {}  # by source
     rejected_rows: list[RejectedRow]
     distinct_words: int | None = None  # in BPE's sample. None where words were not counted
     dropped_words: int = 0  # the rarest of those, left out to bound memory

@@ -75,6 +75,15 @@ def _has_room(folder: str, size: int) -> bool:
     return not storage.is_local(folder) or free_space(folder) > 4 * TYPICAL_COMPRESSION * size
 
 
+def has_sections(source: Source, piece: Piece) -> bool:
+    """Whether it would, once unpacked."""
+    file = piece.slices[0].file
+    if source.sequential or len(piece.slices) > 1 or not file.compression:
+        return False
+    plain = InputFile(file.entry, "jsonl" if file.kind == "json" else file.kind)  # a .json shows it once unpacked
+    return not file.shard and most_parts(source, plain) > 1
+
+
 class Splitter:
     """Decides of each piece when a stage first asks for it. Whatever it decides, the job writes the same bytes."""
 
@@ -99,11 +108,7 @@ class Splitter:
         return [each for task in tasks for each in self._sections[task.group, task.number]]
 
     def _can_split(self, task: Task[Piece]) -> bool:
-        source, file = self._inputs[task.group].source, task.item.slices[0].file
-        if task.group in self._whole or source.sequential or len(task.item.slices) > 1 or not file.compression:
-            return False
-        plain = InputFile(file.entry, "jsonl" if file.kind == "json" else file.kind)  # a .json shows it once unpacked
-        return not file.shard and most_parts(source, plain) > 1
+        return task.group not in self._whole and has_sections(self._inputs[task.group].source, task.item)
 
     def _split(self, tasks: list[Task[Piece]]) -> None:
         groups = {task.group for task in tasks}

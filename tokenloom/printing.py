@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import click
 
 from corpusio.manifests.counts import SplitCounts
+from corpusio.manifests.funnel import Passed
 from corpusio.manifests.manifest import Counts, RejectedRow, Rows, SourceAccount, to_json
 from corpusio.messages.phrases import plural
+from tokenloom.funnel import Line, lines_of
 from tokenloom.terminal import printable, printable_json
 
 UNITS = Counts.__struct_fields__
@@ -56,6 +58,29 @@ def describe_rows(rows: Rows) -> str:
     filtered = "" if rows.filtered is None else f", {rows.filtered:,} filtered"
     left_out = f"{rows.empty:,} empty, {rows.rejected:,} rejected{filtered}"
     return f"{plural(rows.read, 'rows')} read: {plural(rows.documents, 'documents')}, {left_out}."
+
+
+def print_funnel(source: str, lines: list[Line]) -> None:
+    changes = any(line.changed for line in lines)
+    header = [source, "left out", *["changed"] * changes, "documents left", "text left"]
+    rows = [
+        [
+            "  " * line.is_reason + line.label,
+            line.left_out or "",
+            *[line.changed or ""] * changes,
+            "" if line.documents is None else line.documents,
+            "" if line.bytes is None else size(line.bytes),
+        ]
+        for line in lines
+    ]
+    print_table(header, rows)
+    say()
+
+
+def print_rows(rows: Rows, funnels: dict[str, list[Passed]]) -> None:
+    for source, funnel in funnels.items():
+        print_funnel(source, lines_of(funnel))
+    say(describe_rows(rows))
 
 
 def describe_packing(counts: SplitCounts, size: int) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 
 from corpusio.batches.batch import EMPTY, REJECTED, BadRow, Batch
+from corpusio.manifests.funnel import Tally
 from corpusio.manifests.manifest import Rows
 from corpusio.messages.errors import InputError
 from corpusio.readers import KINDS, read_rows
@@ -23,6 +24,7 @@ from transforms.steps.base import TextStep, key_of
 from transforms.steps.html import Pages, with_pages
 from transforms.steps.stored import replayed, stored, stored_path
 from transforms.steps.text import parse_template
+from transforms.watching import Watch
 
 
 class Store(NamedTuple):
@@ -124,12 +126,18 @@ def read_piece(
     keep_empty: bool = False,
     store: Store | None = None,
     steps: list[TextStep] | None = None,
+    tallies: list[Tally] | None = None,
 ) -> Generator[Batch, None, None]:
-    """In order, with `text`, `line`, `position` and `fields`. `others` names fields to read besides the steps' own."""
+    """In order, with `text`, `line`, `position` and `fields`. `others` names fields to read besides the steps' own.
+
+    `tallies` gains what the steps did to each batch, by the time that it is given.
+    """
     steps, met_good = steps or with_pages(text_steps(source), source, piece), False
+    watch = Watch(tallies)
     with closing(read_rows(source, piece, _wanted(steps, others), _read_shard)) as rows:
         batches: Iterator[Batch] = rows
         for number, step in enumerate(steps, 1):
+            batches = watch.before(step, batches)
             if store and step.costly:
                 key = key_of(store.files + _reader_key(source, steps), steps[:number])
                 place = store.folder, stored_path(key, store.name)
@@ -137,7 +145,7 @@ def read_piece(
                 batches = replayed(step.run(batches), *place) if whole else _once(step, batches, *place)
             else:
                 batches = step.run(batches)
-        for batch in batches:
+        for batch in watch.before(None, batches):
             met_good = met_good or bool(len(batch)) or any(reason != REJECTED for reason, _ in batch.dropped)
             for line, bad in rejected(batch):
                 if bad.fatal or source.on_bad_row == "fail":

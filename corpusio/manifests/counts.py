@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from corpusio.manifests.funnel import Passed, figures
 from corpusio.manifests.manifest import FORMAT_VERSION, Counts, Manifest, RejectedRow, Rows, SetAccount, TokenizerUsed
 
 MAX_REJECTED_LISTED = 1000  # per file, source and result; `rows.rejected` counts them all
@@ -36,6 +37,7 @@ class TokenCounts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     totals: Counts
     padding_tokens: int | None = None  # under --pack, in all splits. No other count includes them
     rows: Rows
+    funnel: dict[str, list[Passed]] = {}  # by source
     sources: dict[str, Counts]
     groups: dict[str, Counts] | None = None  # by each value of --by
     splits: dict[str, SplitCounts] = {}  # of a prepared folder
@@ -76,6 +78,7 @@ def counts_of(manifest: Manifest, reused: int = 0) -> TokenCounts:
         training_tokens_count=total("train").tokens,
         totals=total(*manifest.splits),
         rows=sum((source.rows for source in manifest.sources), Rows()),
+        funnel=figures((source.name, source.funnel) for source in manifest.sources),
         sources=by_source(*manifest.splits),
         splits={split: of_split(split) for split in manifest.splits},
         shards=Reuse(len(manifest.shards), reused),

@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from msgspec.structs import force_setattr
 
 from corpusio.batches.shapes import Shape, joined
+from corpusio.manifests.funnel import Passed
 from corpusio.messages.errors import InputError, decoding
 from corpusio.settings.jobs import FormatName
 from corpusio.storage import Written
@@ -117,6 +118,7 @@ class SourceAccount(Struct, kw_only=True):
     pieces_read: Whole
     bytes_read: Whole
     splits: dict[str, SplitAccount] = {}
+    funnel: list[Passed] = []  # of a source with steps or --where
 
 
 class Shard(Struct, kw_only=True, omit_defaults=True):

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from corpusio import storage
+from corpusio.manifests.funnel import Passed, funnel_of, tally_of
 from corpusio.manifests.manifest import COUNT_SETTINGS, FORMAT_VERSION, Counts, RejectedRow, Rows, T, from_json
 from corpusio.messages.errors import InputError, decoding
 from corpusio.settings.jobs import CountSettings
@@ -49,6 +50,11 @@ class FileCount(Struct, kw_only=True, omit_defaults=True):
     sample: str  # the start of its first document
     rejected_rows: list[RejectedRow]
     groups: dict[str, GroupCount] = {}
+    tally: msgspec.Raw = msgspec.Raw()  # of its steps
+
+
+def funnel_of_files(files: list[FileCount]) -> list[Passed]:
+    return funnel_of((tally_of(file.tally) for file in files), sum(file.rows.documents for file in files))
 
 
 class SavedTokenizer(Struct, frozen=True):

@@ -5,14 +5,15 @@ from collections import Counter
 from itertools import zip_longest
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from corpusio.batches.batch import LOSS_MASK, Batch
 from corpusio.batches.fields import value_or_null
 from corpusio.manifests.counts import MAX_REJECTED_LISTED, Reuse, TokenCounts, TokenizerCounts
+from corpusio.manifests.funnel import figures, packed
 from corpusio.manifests.manifest import FORMAT_VERSION, Counts, Rows, TokenizerUsed
-from corpusio.manifests.saved_count import FileCount, trained_key, with_tokens
+from corpusio.manifests.saved_count import FileCount, funnel_of_files, trained_key, with_tokens
 from corpusio.readers.pieces import plan_pieces
 from corpusio.settings.jobs import CountSettings, MixSource
 from corpusio.sources.files import InputFile, Listing, Piece, Slice
@@ -29,6 +30,7 @@ from pipelines.inputs import (
     files_of,
     read,
     rejected_rows,
+    tallies_of,
     warn_if_all_filtered,
 )
 from tokenizer.encode import get_encoder
@@ -179,8 +181,8 @@ class FileCounter:
     def _new_row(
         self, source: int, file: InputFile, parts: list[tuple[Slice, _SliceCount]], keys: list[str]
     ) -> FileCount:
-        results = [result for _, result in parts]
-        return FileCount(
+        results, reads = [result for _, result in parts], [(part, result.read) for part, result in parts]
+        row = FileCount(
             source="",
             file=file.label,
             size=file.size,
@@ -191,9 +193,10 @@ class FileCounter:
             tokens={name: sum(result.tokens[n] for result in results) for n, name in enumerate(keys)},
             lengths=[sum(column) for column in zip_longest(*(result.lengths for result in results), fillvalue=0)],
             sample=next((result.sample for result in results if result.sample), ""),
-            rejected_rows=rejected_rows([(part, result.read) for part, result in parts]),
+            rejected_rows=rejected_rows(reads),
             groups=add_groups({}, (result.groups for result in results)),
         )
+        return replace(row, tally=Raw(tally)) if (tally := packed(tallies_of(reads))) else row
 
 
 def summarise(
@@ -215,6 +218,7 @@ def summarise(
         training_tokens_count=totals.tokens,
         totals=totals,
         rows=sum((row.rows for row in rows), Rows()),
+        funnel=figures((name, funnel_of_files(own)) for name, own in by_source.items()),
         sources=sources,
         groups=summarise_groups(by, (row.groups for row in rows), keys) if by else None,
         shards=Reuse(len(rows), reused),

@@ -14,6 +14,7 @@ from corpusio import storage
 from corpusio.batches.batch import Batch, lengths, offsets
 from corpusio.batches.columns import from_arrow, schema, to_arrow
 from corpusio.batches.shapes import joined, shape_of_lines
+from corpusio.manifests.funnel import figures
 from corpusio.manifests.manifest import Manifest, Rows, Shard, digits_for
 from corpusio.messages.errors import InputError, UsageError
 from corpusio.settings.jobs import ExportSettings
@@ -139,6 +140,7 @@ def export(settings: ExportSettings, execution: Execution) -> Exported:
     return Exported(
         output=output,
         rows=sum((source.rows for source in manifest.sources), Rows()),
+        funnel=figures((source.name, source.funnel) for source in manifest.sources),
         files=[file.path for file in manifest.all_files()],
         bytes=sum(file.size for file in manifest.all_files()),
         rejected_rows=[row for source in manifest.sources for row in source.rejected],

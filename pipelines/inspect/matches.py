@@ -13,6 +13,7 @@ from corpusio.folders.evidence import Pair, Spot
 from corpusio.folders.places import Place
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.messages.errors import TokenloomError
+from corpusio.settings.jobs import MixSource
 from corpusio.sources.files import Piece, Slice
 from corpusio.sources.hub import unpinned
 from pipelines.inputs import Input
@@ -26,6 +27,17 @@ from transforms.reading import read_piece
 
 _MOST_COMPARED = 1_000_000  # characters of a text in which its excerpt is sought
 _IN_FOLDER = re.compile(r"(.*?)(?:, shard (\d+))?, document (\d+)", re.DOTALL)
+
+
+def listed_again(source: MixSource, commit: str | None, validation: bool) -> Input | None:
+    """A finished job's source, or else its own validation. None if that is out of reach."""
+    source = replace(source, revision=commit or source.revision)
+    with suppress(TokenloomError):
+        if not validation:
+            return Input.of(source)
+        if own := own_validation(source):
+            return list_validation(own)
+    return None
 
 
 class MatchedTexts:
@@ -43,13 +55,7 @@ class MatchedTexts:
 
     def _list(self, name: str, validation: bool) -> Input | None:
         pairs = zip(self._folder.settings.sources, self._folder.manifest.sources, strict=True)
-        source = next(replace(s, revision=account.commit or s.revision) for s, account in pairs if s.name == name)
-        with suppress(TokenloomError):
-            if not validation:
-                return Input.of(source)
-            if own := own_validation(source):
-                return list_validation(own)
-        return None
+        return next(listed_again(s, account.commit, validation) for s, account in pairs if s.name == name)
 
     def _document(self, place: Place, spot: Spot) -> str | None:
         wanted = bytes.fromhex(spot.hash)

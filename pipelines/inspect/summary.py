@@ -5,6 +5,7 @@ from msgspec import Struct
 from corpusio.folders.opening import find_manifest
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.manifests.counts import TokenCounts, counts_of
+from corpusio.manifests.funnel import Passed, figures
 from corpusio.manifests.manifest import COUNT_SETTINGS, MANIFEST, TOKEN_COUNTS, Layout, Rows
 from corpusio.manifests.saved_count import SavedSettings, read_json
 from corpusio.messages.errors import InputError
@@ -27,6 +28,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     layout: Layout | None = None
     shards: list[ShardFiles] = []
     cautions: list[str] = []
+    funnel: dict[str, list[Passed]] = {}  # by source
 
 
 def summarise(folder: str) -> tuple[Summary, PreparedFolder | None]:
@@ -45,7 +47,7 @@ def summarise(folder: str) -> tuple[Summary, PreparedFolder | None]:
                 f"{folder} has no Tokenloom {MANIFEST} and no saved count: it is not an output folder, or its job did "
                 "not finish. Check the path, or run the job again."
             )
-        return Summary(folder=folder, kind="count", rows=counts.rows, counts=counts), None
+        return Summary(folder=folder, kind="count", rows=counts.rows, counts=counts, funnel=counts.funnel), None
     summary = Summary(
         folder=folder,
         kind=manifest.kind,
@@ -57,5 +59,6 @@ def summarise(folder: str) -> tuple[Summary, PreparedFolder | None]:
             for s in manifest.shards
         ],
         cautions=prepared.cautions() if prepared else [],
+        funnel=figures((source.name, source.funnel) for source in manifest.sources),
     )
     return summary, prepared

@@ -16,6 +16,7 @@ from transforms.feeds import Feed
 from transforms.hashing import hash_texts
 from transforms.identity import identities
 from transforms.reading import Store
+from transforms.steps.base import TextStep
 
 _BATCH_CHARS = 500_000
 _OF_ROWS = ("fields", "fields_as_read", "verbatim")
@@ -25,6 +26,10 @@ _OF_ROWS = ("fields", "fields_as_read", "verbatim")
 class FeedReader:
     feed: Feed
     store: Store | None = None
+
+    def steps(self, piece: Piece) -> list[TextStep] | None:
+        """In place of the source's own."""
+        return None
 
     def _identified(self, piece: Piece, batch: Batch, keep: tuple[str, ...]) -> Batch:
         feed, number, hashes = self.feed, batch.cursor.slice, hash_texts(batch["text"])
@@ -48,7 +53,9 @@ class FeedReader:
         """
         first = task.item.documents_before if isinstance(task.item, Section) else 0
         waiting, count, chars = list[Batch](), 0, 0
-        for batch in filter(len, read(self.feed.source, task, reads, keep, store=self.store)):
+        for batch in filter(
+            len, read(self.feed.source, task, reads, keep, store=self.store, steps=self.steps(task.item))
+        ):
             waiting.append(self._identified(task.item, batch, keep))
             count, chars = count + len(batch), chars + sum(map(len, batch["text"]))
             if chars >= _BATCH_CHARS or count >= tuning.MAX_BATCH_ROWS:

@@ -59,7 +59,7 @@ def perplexity(settings: PerplexitySettings, execution: Execution) -> Perplexity
     if rejected := sum(seen.rows.rejected for own in reads for seen in own):
         log.warning(f"Rejected rows: {rejected:,}. `tokenloom count` lists them.")
     if filtered := sum(seen.rows.filtered or 0 for own in reads for seen in own):
-        log.info(f"Rows that --where left out: {filtered:,}.")
+        log.info(f"Rows that were filtered out: {filtered:,}.")
 
     model = score.load_model(settings.model)
     window = settings.window or min(score.context_length(model) or DEFAULT_WINDOW, DEFAULT_WINDOW)

@@ -4,9 +4,10 @@ from collections import Counter
 
 from corpusio.batches.batch import LOSS_MASK
 from corpusio.formats import FORMATS
+from corpusio.manifests.manifest import Rows
 from corpusio.messages.phrases import summary
 from pipelines.engine import scratch
-from pipelines.inputs import rough_size
+from pipelines.inputs import by_reason, rough_size
 from pipelines.prepare.encode import Encoded
 from pipelines.prepare.plan import Plan
 from pipelines.prepare.run import Run
@@ -59,8 +60,7 @@ def check_not_empty(plan: Plan, encoded: Encoded) -> None:
             for reason, count in left_out.items()
             if reason not in (TRAIN, VALIDATION)
         ]
-        if filtered := sum(read.rows.filtered or 0 for account in accounts for read in account.reads):
-            causes.append(f"failed --where: {filtered:,}")
+        causes += by_reason(sum((read.rows for account in accounts for read in account.reads), Rows()))
         remedy = (
             "Add new data, or allow repeats with --epochs, or with --max-epochs and a budget."
             if left_out[SEEN]

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from corpusio import storage
+from corpusio.manifests.funnel import figures
 from corpusio.manifests.manifest import Rows
 from corpusio.messages.errors import UsageError
 from corpusio.settings.jobs import TrainTokenizerSettings
@@ -141,6 +142,7 @@ def _account(settings: TrainTokenizerSettings, output: str, drawn: list[Drawn], 
             for each in drawn
         },
         rows=sum((each.account.rows for each in drawn), Rows()),
+        funnel=figures((each.account.name, each.account.funnel) for each in drawn),
         rejected_rows=[row for each in drawn for row in each.account.rejected],
     )
 

@@ -7,7 +7,7 @@ from corpusio.settings.jobs import CountSettings
 from pipelines.execution import Execution
 from tokenloom.api import COUNT, RECOUNT
 from tokenloom.flags import folder_command, input_command
-from tokenloom.printing import describe_rows, print_counts, print_json, print_table, say, warn_of_rejected
+from tokenloom.printing import print_counts, print_json, print_rows, print_table, say, warn_of_rejected
 
 _FILES_SHOWN = 20
 
@@ -89,7 +89,7 @@ def _print(counts: TokenCounts, files: list[FileCount], as_json: bool) -> None:
         say()
         print_counts("since last time", list(counts.changes.items()), signed=True)
     say()
-    say(describe_rows(counts.rows))
+    print_rows(counts.rows, counts.funnel)
     listed = " With --output, shard-counts.jsonl lists each." if len(files) > _FILES_SHOWN else ""
     say(f"Shards: {counts.shards.total - counts.shards.reused:,} read, {counts.shards.reused:,} reused.{listed}")
     if counts.tokenizer:

@@ -2,7 +2,7 @@ from corpusio.settings.jobs import ExportSettings
 from pipelines.execution import Execution
 from tokenloom.api import EXPORT
 from tokenloom.flags import input_command
-from tokenloom.printing import describe_rows, print_json, say, size, warn_of_rejected
+from tokenloom.printing import print_json, print_rows, say, size, warn_of_rejected
 
 
 @input_command(EXPORT)
@@ -22,5 +22,5 @@ def export(settings: ExportSettings, execution: Execution, as_json: bool) -> Non
     if as_json:
         print_json(result)
     else:
-        say(describe_rows(result.rows))
+        print_rows(result.rows, result.funnel)
         say(f"Shards: {len(result.files):,}, of {size(result.bytes)} in all, in {result.output}")

@@ -11,7 +11,7 @@ from corpusio.settings.jobs import FORMAT_NAMES, FormatName, PrepareSettings
 from corpusio.settings.options import options_of
 from tokenloom.commands.prepare import print_prepared
 from tokenloom.help import Command
-from tokenloom.printing import describe_rows, print_counts, print_json, print_table, say, size
+from tokenloom.printing import print_counts, print_json, print_rows, print_table, say, size
 from tokenloom.values import convert
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ def _print_summary(summary: "Summary", folder: "PreparedFolder | None") -> None:
         total = [("total", counts.totals)] if len(counts.sources) > 1 else []
         print_counts("counted", [*counts.sources.items(), *total])
         say()
-    say(describe_rows(summary.rows))
+    print_rows(summary.rows, summary.funnel)
     for compared in counts.tokenizers if counts else ():
         say(f"Tokenizer: {compared.name}, {plural(compared.tokens, 'tokens')}.")
     if counts and counts.tokenizer and not counts.tokenizers:

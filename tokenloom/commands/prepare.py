@@ -12,11 +12,13 @@ from pipelines.execution import Execution
 from pipelines.results import Forecast
 from tokenloom.api import PREPARE
 from tokenloom.flags import input_command
+from tokenloom.funnel import prepared_lines
 from tokenloom.printing import (
     describe_epochs,
     describe_packing,
     describe_rows,
     print_counts,
+    print_funnel,
     print_json,
     print_table,
     say,
@@ -69,6 +71,9 @@ def print_prepared(folder: "PreparedFolder", counts: TokenCounts) -> None:
         rows += [*present, (f"{split} total", own.totals)] if len(present) > 1 else present
     print_counts("split and source", rows)
     say()
+    for source in manifest.sources:
+        if source.funnel:
+            print_funnel(source.name, prepared_lines(source, counts.sources[source.name]))
     say(describe_rows(counts.rows))
     for link in manifest.after:
         say(f"After: {link.url}{'' if link.seen is None else f', as far as token {link.seen:,}'}")
@@ -107,6 +112,7 @@ def _print_left_out(manifest: Manifest) -> None:
     reasons = [
         [f"{source.name} {split}: {describe(reason).lower()}", count]
         for source in manifest.sources
+        if not source.funnel
         for split, got in source.splits.items()
         for reason, count in got.dropped.items()
     ]

@@ -3,7 +3,7 @@ from pipelines.execution import Execution
 from pipelines.results import SourceSample
 from tokenloom.api import TRAIN_TOKENIZER
 from tokenloom.flags import input_command
-from tokenloom.printing import describe_rows, print_json, print_table, say, size, warn_of_rejected
+from tokenloom.printing import print_json, print_rows, print_table, say, size, warn_of_rejected
 
 
 @input_command(TRAIN_TOKENIZER)
@@ -28,7 +28,7 @@ def train_tokenizer(settings: TrainTokenizerSettings, execution: Execution, as_j
     say()
     if any(each.held_out is None for each in result.sources.values()):
         say("- marks a source too small to spare held-out text.")
-    say(describe_rows(result.rows))
+    print_rows(result.rows, result.funnel)
     if result.distinct_words is not None:
         say(f"Words: {result.distinct_words:,} distinct, {result.dropped_words:,} of them dropped as the rarest.")
     say(f"Tokenizer: {result.model} with {result.vocab_size:,} entries, on {result.engine}, in {result.output}")

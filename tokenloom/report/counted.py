@@ -3,14 +3,23 @@
 from itertools import zip_longest
 
 from corpusio.manifests.counts import TokenCounts
-from corpusio.manifests.manifest import COUNT_SETTINGS, FILE_COUNTS, HISTORY, Rows
-from corpusio.manifests.saved_count import FileCount, HistoryEntry, SavedSettings, read_json, read_lines
+from corpusio.manifests.manifest import COUNT_SETTINGS, FILE_COUNTS, HISTORY, FileVersion, Rows
+from corpusio.manifests.saved_count import (
+    FileCount,
+    HistoryEntry,
+    SavedSettings,
+    funnel_of_files,
+    read_json,
+    read_lines,
+)
 from corpusio.messages.phrases import plural
 from pipelines.inspect.sampling import spread
+from tokenloom.funnel import lines_of
 from tokenloom.printing import UNITS
 from tokenloom.report import page
 from tokenloom.report.charts import FULL, Chart, Column, colours_of, histogram, stacked
 from tokenloom.report.page import Page, Preview, Table, ratio
+from tokenloom.report.steps import funnel_section
 
 
 def counted_page(folder: str, counts: TokenCounts) -> Page:
@@ -30,8 +39,15 @@ def counted_page(folder: str, counts: TokenCounts) -> Page:
         for name, own in by_source.items()
     }
     dropped = [
-        row for name, own in by_source.items() for row in page.rows_left_out(name, sum((f.rows for f in own), Rows()))
+        row
+        for name, own in by_source.items()
+        for row in page.rows_left_out(name, sum((f.rows for f in own), Rows()), name in counts.funnel)
     ]
+    funnels = []
+    for source in settings.sources:
+        if funnel := funnel_of_files(own := by_source.get(source.name, [])):
+            inputs, commit = [FileVersion(f.file, f.size, f.version) for f in own], saved.commits.get(source.name)
+            funnels.append(funnel_section(source, commit, inputs, funnel, lines_of(funnel), colours))
     return Page(
         name=settings.name,
         kind="Count",
@@ -60,6 +76,7 @@ def counted_page(folder: str, counts: TokenCounts) -> Page:
             *page.ratio_tables(counts.sources, languages),
             *_comparison(counts),
         ],
+        funnels=funnels,
         rows=counts.rows,
         dropped=Table("What was dropped", ["Source", "Why", "Unit", "Count"], dropped),
         rejected=counts.rejected_rows,

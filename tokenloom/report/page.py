@@ -5,8 +5,10 @@ from statistics import median_low
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from corpusio.manifests.funnel import WHERE
 from corpusio.manifests.manifest import Counts, RejectedRow, Rows, Shard
 from corpusio.messages.phrases import plural, shortened
+from tokenloom.funnel import Line
 from tokenloom.printing import UNITS, size
 from tokenloom.report import charts
 from tokenloom.report.charts import Chart
@@ -51,6 +53,15 @@ class Preview:
 
 
 @dataclass(frozen=True)
+class Funnel:
+    source: str
+    lines: list[Line]
+    scores: Table
+    charts: list[Chart]
+    examples: dict[str, list[Preview]]  # by a heading for their reason
+
+
+@dataclass(frozen=True)
 class Snippet:
     format: str
     readers: str
@@ -72,6 +83,7 @@ class Page:
     dropped: Table
     rejected: list[RejectedRow]
     samples: list[Preview]
+    funnels: list[Funnel]
     pairs: list[tuple[str, Preview, Preview]] = field(default_factory=list)  # a reason, a document, and its match
     cautions: list[str] = field(default_factory=list)
     snippets: list[Snippet] = field(default_factory=list)
@@ -99,12 +111,18 @@ def describe_balance(sizes: list[int], what: str) -> str:
     )
 
 
-def rows_left_out(source: str, rows: Rows) -> list[list[str | int | float | None]]:
+def describe_filter(reason: str) -> str:
+    return "Filtered by --where" if reason == WHERE else reason
+
+
+def rows_left_out(source: str, rows: Rows, has_funnel: bool) -> list[list[str | int | float | None]]:
+    """A funnel shows the filtered ones. Earlier releases stored none."""
     reasons = {
         "Empty or null text": rows.empty,
         "Rejected: could not be read": rows.rejected,
-        "Filtered by --where": rows.filtered,
     }
+    for reason, count in () if has_funnel else (rows.filtered_by or {}).items():
+        reasons[describe_filter(reason)] = count
     return [[source, reason, "rows", count] for reason, count in reasons.items() if count]
 
 

@@ -16,10 +16,12 @@ from pipelines.inspect.matches import MatchedTexts
 from pipelines.inspect.places import place_in
 from pipelines.inspect.sampling import document_lengths, first_examples, first_runs, spread
 from pipelines.inspect.view import SplitView
+from tokenloom.funnel import prepared_lines
 from tokenloom.printing import describe_epochs, size
 from tokenloom.report import page
 from tokenloom.report.charts import Chart, Column, colours_of, histogram, stacked
 from tokenloom.report.page import Page, Preview, Snippet, Table
+from tokenloom.report.steps import funnel_section
 from transforms.rules import describe
 
 _OUT_OF_REACH = "(No excerpt: this text is out of reach, or has changed since the folder was prepared.)"
@@ -74,6 +76,13 @@ def prepared_page(folder: PreparedFolder, shown_as: str, counts: TokenCounts) ->
         + _losses(counts)
         + _packing(counts, layout.pack)
         + _sets(manifest),
+        funnels=[
+            funnel_section(
+                source, own.commit, own.inputs, own.funnel, prepared_lines(own, counts.sources[own.name]), colours
+            )
+            for source, own in zip(folder.settings.sources, manifest.sources, strict=True)
+            if own.funnel
+        ],
         rows=counts.rows,
         dropped=_dropped(folder, layout.unit),
         rejected=counts.rejected_rows,
@@ -178,9 +187,9 @@ def _balance(view: SplitView, colours: dict[str, int]) -> Chart:
 def _dropped(folder: PreparedFolder, unit: str) -> Table:
     rows: list[list[str | int | float | None]] = []
     for source in folder.manifest.sources:
-        rows += page.rows_left_out(source.name, source.rows)
+        rows += page.rows_left_out(source.name, source.rows, bool(source.funnel))
         for split, each in source.splits.items():
-            for reason, count in each.dropped.items():
+            for reason, count in () if source.funnel else each.dropped.items():
                 rows.append([source.name, f"{describe(reason)} ({split})", "documents", count])
             if each.units_cut:
                 rows.append([source.name, f"Remainders under the maximum length ({split})", unit, each.units_cut])

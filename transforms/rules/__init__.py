@@ -1,5 +1,7 @@
 """The rules that give documents their verdicts. A new one is a module here and a line in this table."""
 
+from collections.abc import Iterable
+
 from corpusio.settings.jobs import PrepareSettings
 from transforms.rules.base import Rule
 from transforms.rules.budget import Budget
@@ -37,3 +39,9 @@ def describe(reason: str) -> str:
     return (known | {TOO_SHORT: "Too short to give an example", TOO_LONG: "Too long, and never cut"}).get(
         reason, reason
     )
+
+
+def in_order(reasons: Iterable[str]) -> list[str]:
+    """As the rules give them, and then the token steps."""
+    known = [name for rule in RULES for name in rule.reasons]
+    return sorted(reasons, key=lambda reason: (known.index(reason) if reason in known else len(known), reason))

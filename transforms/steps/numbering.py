@@ -25,6 +25,20 @@ class Limit(TextStep, frozen=True):
                 return
 
 
+class Head(TextStep, frozen=True):
+    """For a dry run: ends a piece with the row that takes its text past a size. Later steps then end as usual."""
+
+    size: int
+
+    def run(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        room = self.size
+        for batch in batches:
+            totals = np.cumsum([0, *(len(text.encode()) for text in batch["text"])])
+            yield batch.take(range(np.count_nonzero(totals[:-1] <= room)))
+            if (room := room - totals[-1]) < 0:
+                return
+
+
 class Number(TextStep, frozen=True):
     """Gives `position`: how many of the slice's rows with text come before a row, or -1 if it has none itself.
 
