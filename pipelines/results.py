@@ -8,7 +8,7 @@ from corpusio.manifests.manifest import RejectedRow, Rows
 
 class Exported(Struct, frozen=True, kw_only=True, omit_defaults=True):
     output: str
-    rows: Rows  # all but the rejected and filtered ones were written
+    rows: Rows  # all but the rejected and filtered ones were written and, under --step, the empty
     funnel: dict[str, list[Passed]] = {}  # by source
     files: list[str]  # relative to `output`
     bytes: int

@@ -50,7 +50,8 @@ def _in_export(manifest: Manifest) -> Iterator[str]:
         if len(shard.files) != 1:
             yield f"it does not list the file of {shard.name} shard {shard.number}"
     for source in manifest.sources:
-        if (held := rows.pop(source.name, 0)) != source.rows.documents + source.rows.empty:
+        held, documents = rows.pop(source.name, 0), source.rows.documents
+        if held != documents + source.rows.empty and not (source.funnel and held == documents):  # as under --step
             yield f"{source.name}'s shards hold {plural(held, 'rows')}, not all that were read"
     if rows or manifest.layout:
         yield "its shards are not those of an export of its sources"

@@ -109,9 +109,10 @@ def _cleaning(settings: Reading, manifest: Manifest) -> Iterator[str]:
     ]
     yield _table(["Source", "Setting", "Value"], used) if used else "No filter or deduplication was asked for."
     left_out = []
+    with_steps = {source.name for source in settings.sources if source.steps}
     for account in manifest.sources:
         reasons = Counter(account.rows.filtered_by) + Counter(rejected=account.rows.rejected)
-        reasons += Counter(empty=account.rows.empty * bool(manifest.layout))  # an export keeps them
+        reasons += Counter(empty=account.rows.empty * bool(manifest.layout or account.name in with_steps))
         reasons = sum((Counter(split.dropped) for split in account.splits.values()), reasons)
         left_out += [[_code(account.name), _code(reason), count] for reason, count in sorted(reasons.items())]
     if left_out:

@@ -34,18 +34,9 @@ class Judge(NamedStep, frozen=True):
         return batch
 
 
-class Mask(NamedStep, frozen=True):
-    name = "pii"
-    edits = True
-
-    def apply(self, batch):
-        return batch.add(text=[re.sub(r"\w+@\w+\.org", "MAIL", text) for text in batch["text"]])
-
-
 @pytest.fixture(autouse=True)
 def toys(monkeypatch):
     monkeypatch.setitem(STOCK_STEPS, "judge", Judge)
-    monkeypatch.setitem(STOCK_STEPS, "pii", Mask)
 
 
 TEXTS = ["né\nné\nun", "spam", "", "junk 1", "né\nun", "junk 2", "x", "three"]
