@@ -8,8 +8,6 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from corpusio.batches.values import decoded
-
 _KINDS = {str: "string", int: "integer", Raw: "float", bool: "boolean", list: "list", dict: "object"}
 _MOST_KEYS = 200  # objects with more are mappings, whose keys are data
 _MOST_LEVELS = 16
@@ -39,11 +37,8 @@ def _size(large: int) -> str:
     return "long" if -(2**63) <= large < 2**63 else "unsigned" if 0 < large < 2**64 else "float"
 
 
-def shape_of_lines(lines: Iterable[bytes]) -> Shape:
-    return shape_of(list(map(decoded, lines)))
-
-
 def shape_of(values: list[Any], level: int = 0) -> Shape:
+    """Of values as `decoded` gives them."""
     types = set(map(type, values))
     kinds, columns, items = {_KINDS[each] for each in types if each in _KINDS}, defaultdict(list), None
 

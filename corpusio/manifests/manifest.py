@@ -293,15 +293,14 @@ class Manifest(Struct, kw_only=True):
     decontamination: dict[str, SetAccount] = {}
     evidence: list[Written] = []  # the files that say what the documents that were left out matched
     fields: dict[str, Any] | UnsetType = UNSET  # the type of each of --keep-fields, as in corpusio.batches.field_types
-    shape: Shape | UnsetType = UNSET  # of all its JSON lines
+    shape: Shape | UnsetType = UNSET  # of all its JSON lines. Unset by releases that wrote no card
 
     def all_files(self) -> list[Written]:
         return [*(file for shard in self.shards for file in shard.files), *self.files, *self.evidence]
 
     def gather_shapes(self, other: "Manifest | None" = None) -> "Manifest":
         """Move the shards' into its own, with that of an `other` split."""
-        if shapes := [shape for each in [*self.shards, other] if each and (shape := each.shape)]:
-            self.shape = joined(shapes)
+        self.shape = joined(each.shape or None for each in [*self.shards, other] if each)
         for shard in self.shards:
             shard.shape = None
         return self

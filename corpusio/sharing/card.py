@@ -32,8 +32,8 @@ def _place(location: str) -> str:
     return _code(location if is_public else posixpath.basename(location))
 
 
-def _table(heads: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:
-    def line(cells: Sequence[str | float]) -> str:
+def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def line(cells: Sequence[object]) -> str:
         spelled = (cell.replace("|", r"\|") if isinstance(cell, str) else f"{cell:,}" for cell in cells)
         return f"| {' | '.join(spelled)} |"
 

@@ -6,6 +6,7 @@ Each ends with a checksum of the rest. While that fits, the file is Tokenloom's 
 import logging
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import xxhash
@@ -41,11 +42,13 @@ def _yaml(values: dict[str, Any]) -> str:
     # PyYAML would leave the text 1e3 bare, which is a number to later versions of YAML.
     Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]+[eE][-+]?\d+$"), "-+.0123456789")
 
-    return yaml.dump(values, Dumper=Dumper, sort_keys=False, width=math.inf)  # type: ignore[call-overload]
+    return yaml.dump(values, Dumper=Dumper, sort_keys=False, width=math.inf)
 
 
-def describe_folder(folder: str, manifest: Manifest) -> tuple[list[Written], list[Entry]]:
-    """Write them, beside the finished shards. Gives those, and the files that are now outdated."""
+def describe_folder(
+    folder: str, manifest: Manifest, delete: Callable[[list[Entry]], None] = storage.delete
+) -> list[Written]:
+    """Write them beside the finished shards, and `delete` any of an earlier job's that this one has no use for."""
     settings = restored(manifest.settings, PrepareSettings if manifest.layout else ExportSettings, MANIFEST)
     found = {path: entry for path in DESCRIPTIONS if (entry := storage.stat(storage.join(folder, path)))}
     theirs = {path: data for path, entry in found.items() if not _is_ours(path, data := storage.read(entry))}
@@ -59,5 +62,6 @@ def describe_folder(folder: str, manifest: Manifest) -> tuple[list[Written], lis
         where = f" load_dataset finds the shards by {CARD_HEADER}." * (path == CARD and CARD_HEADER in texts)
         log.warning("%s is yours, so it stays as it is, and may not describe this job.%s", found[path].url, where)
     ours = {path: _sealed(path, text.encode()) for path, text in texts.items() if path not in theirs}
-    outdated = [entry for path, entry in found.items() if path not in texts and path not in theirs]
-    return [storage.write(folder, path, data) for path, data in ours.items()], outdated
+    if outdated := [entry for path, entry in found.items() if path not in texts and path not in theirs]:
+        delete(outdated)
+    return [storage.write(folder, path, data) for path, data in ours.items()]

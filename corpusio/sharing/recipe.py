@@ -21,7 +21,7 @@ def _plain(option: Option, value: Any) -> Any:
 
 def given(settings: Any) -> dict[str, Any]:
     """The recipe's keys for those of a job's or a source's options that are not at their defaults."""
-    values = ((option, getattr(settings, name)) for name, option in options_of(type(settings)).items())
+    values = ((option, getattr(settings, name)) for name, option in options_of(settings.__class__).items())
     return {option.name: _plain(option, value) for option, value in values if value != option.default}
 
 

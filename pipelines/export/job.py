@@ -1,6 +1,5 @@
 """export: any input to JSONL shards, with every row exactly once and in order."""
 
-import io
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,12 +7,12 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
+from msgspec import Struct
 
 from corpusio import storage
 from corpusio.batches.batch import Batch, lengths, offsets
 from corpusio.batches.columns import from_arrow, schema, to_arrow
-from corpusio.batches.shapes import joined, shape_of_lines
+from corpusio.batches.shapes import Shape, joined
 from corpusio.manifests.funnel import figures
 from corpusio.manifests.manifest import Manifest, Rows, Shard, digits_for
 from corpusio.messages.errors import InputError, UsageError
@@ -56,6 +55,13 @@ class _Exporting:
     output: str
 
 
+class _Read(Struct):
+    """What a task has read so far."""
+
+    slices: list[SliceRead] = []
+    shape: Shape | None = None
+
+
 def shard_path(shard: Shard, compression: str) -> str:
     return (
         f"{shard.name}-{shard.number:0{max(5, digits_for(shard.of))}d}-of-{shard.of:05d}.jsonl{SUFFIXES[compression]}"
@@ -67,14 +73,13 @@ def check_sharding(settings: ExportSettings) -> None:
         raise UsageError("--num-shards and --shard-size both set the number of shards. Give one of them.")
 
 
-def _rows(
-    job: tuple[ExportSettings, list[Store | None]], task: Task[Piece]
-) -> tuple[list[SliceRead], Iterator[pa.RecordBatch]]:
+def _rows(job: tuple[ExportSettings, list[Store | None]], task: Task[Piece]) -> tuple[_Read, Iterator[pa.RecordBatch]]:
     settings, stores = job
-    source, reads = settings.sources[task.group], list[SliceRead]()
+    source, found = settings.sources[task.group], _Read()
 
     def spooled(batch: Batch) -> pa.RecordBatch:
-        sizes = lengths(lines := json_lines(source, batch))
+        lines, shape = json_lines(source, batch)
+        sizes, found.shape = lengths(lines), joined([found.shape, shape])
         columns = {
             "stream": np.full(len(lines), task.group),
             "units": np.ones_like(sizes) if settings.num_shards else sizes,
@@ -83,37 +88,32 @@ def _rows(
         data = {"json": np.frombuffer(b"".join(lines), np.uint8)}
         return to_arrow(Batch(columns, data, offsets(sizes)), schema(columns, data))
 
-    return reads, map(spooled, read(source, task, reads, None, keep_empty=True, store=stores[task.group]))
+    return found, map(spooled, read(source, task, found.slices, None, keep_empty=True, store=stores[task.group]))
 
 
-def _lines(writing: _Exporting, span: Span) -> Iterator[bytes]:
-    """Many at a time."""
-    for part in span.parts:
-        for rows in read_part(writing.spools, part, ["json"]).to_batches():
-            yield from_arrow(rows, {"json": "u1"}).tokens["json"].tobytes()
-        advance(part.size)
-
-
-def _stream_rows(writing: _Exporting, shard: Shard, span: Span, sink: Sink) -> Shard:
-    size, shape = 0, None
+def _stream_rows(writing: _Exporting, span: Span, sink: Sink) -> int:
+    size = 0
     with compress(sink, writing.compression) as stream:
-        for lines in _lines(writing, span):
-            size += stream.write(lines)
-            shape = joined([shape, shape_of_lines(io.BytesIO(lines))])
-    return replace(shard, units=size, shape=shape, files=[sink.written])
+        for part in span.parts:
+            for rows in read_part(writing.spools, part, ["json"]).to_batches():
+                size += stream.write(from_arrow(rows, {"json": "u1"}).tokens["json"].data)
+            advance(part.size)
+    return size
 
 
 def _write_shard(writing: _Exporting, task: ShardTask) -> Shard:
     shard, span = task.item
     with storage.create(writing.output, shard_path(shard, writing.compression)) as sink:
-        return _stream_rows(writing, shard, span, sink)
+        shard.units = _stream_rows(writing, span, sink)
+    shard.files = [sink.written]
+    return shard
 
 
 def _is_there_already(writing: _Exporting, task: ShardTask) -> bool:
     """Whether the file under a shard's name is that very shard, as when only the manifest was lost."""
     shard, span = task.item
     with open(os.devnull, "wb") as nowhere:
-        _stream_rows(writing, shard, span, sink := Sink(nowhere, shard_path(shard, writing.compression)))
+        _stream_rows(writing, span, sink := Sink(nowhere, shard_path(shard, writing.compression)))
     return intact(writing.output, [sink.written])
 
 
@@ -154,9 +154,9 @@ def _run(
     key = scratch.checkpoint_key("rows", [each.key for each in inputs], bool(settings.num_shards))
     writing = _Exporting(settings.compression, storage.join(root, key), folder.claim)
     tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)]
-    reading = Stage("Reading", _rows, list[SliceRead], (settings, [each.cached(cache) for each in inputs]), tasks)
+    reading = Stage("Reading", _rows, _Read, (settings, [each.cached(cache) for each in inputs]), tasks)
     results, spools = spool_in_order(runner, reading, writing.spools)
-    reads = by_input(len(inputs), tasks, results)
+    reads = by_input(len(inputs), tasks, [each.slices for each in results])
     sources = [source_account([pair]) for pair in zip(inputs, reads, strict=True)]
     if empty := [source.name for source in sources if not source.rows.read]:
         raise InputError(f"{empty[0]} has no rows, so there is nothing to export. Check the input.")
@@ -178,5 +178,10 @@ def _run(
     checkpoint = Checkpoint(storage.join(root, scratch.checkpoint_key("shards", key, stored(settings))), folder.url)
     shards = runner.map(Stage("Writing", _write_shard, Shard, writing, writes, checkpoint=checkpoint))
     return Manifest(
-        kind="export", settings=stored(settings), libraries=scratch.libraries(), sources=sources, shards=shards
-    ).gather_shapes()
+        kind="export",
+        settings=stored(settings),
+        libraries=scratch.libraries(),
+        sources=sources,
+        shards=shards,
+        shape=joined(each.shape for each in results),
+    )

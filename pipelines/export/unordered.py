@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from corpusio import storage, tuning
 from corpusio.batches.batch import lengths, offsets
 from corpusio.batches.columns import HASH
-from corpusio.batches.shapes import joined, shape_of_lines
+from corpusio.batches.shapes import joined, shape_of
+from corpusio.batches.values import decoded
 from corpusio.folders.opening import find_manifest
 from corpusio.manifests.manifest import FileVersion, Manifest, Rows, Shard, SourceAccount, to_json
 from corpusio.messages.errors import InputError, TokenloomError, UsageError
@@ -147,7 +148,7 @@ class UnorderedExport:
         with explained("write to", tempfile.gettempdir()), tempfile.TemporaryFile() as unsorted:
             shape = None
             for lines in (part["line"].to_pylist() for part in parts):
-                shape = joined([shape, shape_of_lines(lines)])
+                shape = joined([shape, shape_of(list(map(decoded, lines)))])
                 for line in lines:
                     hashes += xxhash.xxh3_128_digest(line)
                     bounds.append(bounds[-1] + unsorted.write(line))

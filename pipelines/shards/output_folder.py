@@ -13,11 +13,13 @@ from corpusio import storage
 from corpusio.folders.opening import find_manifest
 from corpusio.folders.strays import find_unlisted
 from corpusio.manifests.manifest import (
+    CARD,
     COUNT_SETTINGS,
     FILE_COUNTS,
     HISTORY,
     JOURNAL,
     MANIFEST,
+    RECIPE,
     REPORT,
     TOKEN_COUNTS,
     TOKENIZER_FOLDER,
@@ -204,6 +206,8 @@ class OutputFolder:
         if (journal := self._found[JOURNAL]) and self._journal.job in ("", self.claim.job):
             then()
             storage.delete([journal])
+        if manifest.shape and not (self._has(CARD) and self._has(RECIPE)):
+            describe_folder(self.url, manifest)
         return True
 
     def _own(self) -> set[str]:
@@ -271,9 +275,7 @@ class OutputFolder:
     def finish(self, manifest: Manifest, then: Callable[[], object] = lambda: None) -> None:
         """`then` cleans up. The journal outlasts it, so that a rerun can tell that it may have been cut short."""
         paths = paths_of(manifest)
-        described, outdated = describe_folder(self.claim, manifest)
-        if outdated:
-            self.claim.delete(outdated)
+        described = describe_folder(self.claim, manifest, self.claim.delete)
         storage.sync(self.url, [*paths, *(file.path for file in described)])
         written = storage.write(self.claim, MANIFEST, to_json(sealed(manifest)))
         storage.sync(self.url)

@@ -2,8 +2,11 @@
 
 import json
 import shutil
+from decimal import Decimal
 
 import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from hypothesis import given
@@ -11,8 +14,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import tokenloom
-from corpusio.batches.shapes import joined, shape_of_lines
-from tests.helpers import manifest_of, rows_of, sentences, shard_bytes, write_jsonl
+from corpusio.batches.shapes import joined, shape_of
+from corpusio.batches.values import decoded
+from tests.helpers import manifest_of, read_rows, rows_of, sentences, shard_bytes, write_jsonl
 from tests.jobs.support import recipe
 
 pytestmark = pytest.mark.long
@@ -88,6 +92,15 @@ def test_an_export_loads_however_uneven(tmp_path, load, fields, compression):
     assert "key1" not in (tmp_path / "out/README.md").read_text()
 
 
+def test_a_tables_values_load_as_export_spelled_them(tmp_path, load):
+    columns = {"body": ["a", ""], "blob": [b"x", None], "price": [Decimal("1.50"), None], "pairs": [[(1, 0.5)], []]}
+    schema = {"body": pa.string(), "blob": pa.binary(), "price": pa.decimal128(4, 2)}
+    table = pa.table(columns, pa.schema(schema | {"pairs": pa.map_(pa.int8(), pa.float32())}))
+    pq.write_table(table, tmp_path / "a.parquet")
+    tokenloom.export(tmp_path / "a.parquet", tmp_path / "out", text_field="body", language="eng_Latn")
+    assert load(tmp_path / "out")["train"] == read_rows(tmp_path / "out", "*.gz")
+
+
 def test_fractions_come_before_dates_and_make_integers_floats(tmp_path, load):
     _, files = uneven_files(tmp_path, {"score": (7, 0.12345678901234567), "date": ("2020-01-02", "soon")})
     tokenloom.export(files, tmp_path / "out", num_shards=2)
@@ -136,6 +149,13 @@ def test_parquet_loads(tmp_path, load, bpe, options):
     tokenloom.prepare(recipe=recipe(tmp_path, data, **keys), output=(out := tmp_path / "out"), format="llmc,parquet")
     assert load(out) == {split: list(tokenloom.load(out, split, streaming=True)) for split in ("train", "validation")}
     assert "tokenloom.Loader(folder" in (out / "README.md").read_text()
+
+
+def test_a_mask_is_a_feature(tmp_path, load, bpe):
+    rows = write_jsonl(tmp_path / "a.jsonl", [{"q": "the name", "a": " is a loop"}])
+    tokenloom.prepare(rows, tmp_path / "out", tokenizer=bpe, format="parquet", prompt_field="q", completion_field="a")
+    (row,) = load(tmp_path / "out")["train"]
+    assert row["labels"][0] == -100 and row["labels"][-1] == row["input_ids"][-1]
 
 
 def test_binary_formats_alone_give_no_rows(tmp_path, load, bpe):
@@ -211,8 +231,8 @@ def test_what_the_user_wrote_or_edited_stays(tmp_path, load, capsys, job):
     run("d", ["four"])
     assert card.read_text() == ""
     card.unlink()
-    run("e", ["five"])
-    assert "e.jsonl" in card.read_text() and not (out / ".huggingface.yaml").exists()
+    job(tmp_path / "d.jsonl", out)
+    assert "d.jsonl" in card.read_text() and not (out / ".huggingface.yaml").exists()
 
 
 def test_a_copy_without_its_index_loads_and_says_what_needs_it(tmp_path, load, bpe, cli):
@@ -274,6 +294,16 @@ def test_the_options_of_a_users_step_keep_their_types(tmp_path, cli):
     assert [row["text"] for row in rows_of(tmp_path / "again")] == [repr(options)]
 
 
+def test_a_folder_on_the_hub_is_read_by_its_card(tmp_path, hub, load):
+    rows = [{"text": text, "date": "2020-01-02T03:04:05Z"} for text in sentences(30)]
+    texts, out = write_jsonl(tmp_path / "a.jsonl", rows), tmp_path / "out"
+    tokenloom.prepare(texts, out, validation_units=40, units_per_shard=200, keep_fields="date")
+    hub.commit("me/data", {str(path.relative_to(out)): path.read_bytes() for path in out.rglob("*") if path.is_file()})
+    assert load("me/data") == {split: rows_of(out, split) for split in ("train", "validation")}
+    tokenloom.export(dataset="me/data", output=tmp_path / "back")
+    assert read_rows(tmp_path / "back", "*.gz") == rows_of(out)
+
+
 def test_the_recipe_pins_a_dataset_on_the_hub(tmp_path, hub):
     hub.commit("me/data", {"train.jsonl": b'{"text": "old"}\n'})
     tokenloom.prepare(dataset="me/data", output=tmp_path / "out")
@@ -295,5 +325,5 @@ VALUES = st.recursive(
 
 @given(st.lists(st.dictionaries(st.sampled_from("ab"), VALUES), min_size=1, max_size=5), st.integers(0, 5))
 def test_a_shape_owes_nothing_to_where_rows_are_cut(rows, cut):
-    lines = [json.dumps(row).encode() for row in rows]
-    assert joined([shape_of_lines(lines[cut:]), shape_of_lines(lines[:cut])]) == shape_of_lines(lines)
+    rows = [decoded(json.dumps(row).encode()) for row in rows]
+    assert joined([shape_of(rows[cut:]), shape_of(rows[:cut])]) == shape_of(rows)

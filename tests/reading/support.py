@@ -67,7 +67,7 @@ def read_files(files, *, parts=1, keep_rows=False, **settings):
             result.texts += batch["text"]
             result.lines += [offset + line for line in batch["line"]]
             result.ids += batch.columns.get("id", [])
-            result.rows += json_lines(source, batch) if keep_rows else []
+            result.rows += json_lines(source, batch)[0] if keep_rows else []
             result.rejected += [(offset + line, bad.reason) for line, bad in rejected(batch)]
             result.batches.append(replace(batch, dropped=()))
             last_line = batch.cursor.last_line
