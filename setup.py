@@ -30,7 +30,7 @@ setup(
         "jinja2>=3.1.6",  # earlier sandboxes can be escaped
         "msgspec>=0.20",
         "numpy>=2",
-        "py3langid>=0.4,<0.5",  # the tags of its model are listed in transforms/steps/language.py
+        "py3langid>=0.4,<0.5",  # transforms/steps/detector.py lists its tags, and overrides one of its methods
         "pyarrow>=24",
         "pyyaml>=6",
         "requests>=2.32",

@@ -25,7 +25,7 @@ from pipelines.execution import Execution
 WORK = ".tokenloom-work"
 HOME = Path(__file__).parents[2]
 _PACKAGES = ("tokenloom", "pipelines", "transforms", "tokenizer", "corpusio")
-DECIDE_BYTES = ("tokenloom", "tokenizers", "gigatoken", "tokie", "icu4py", "isal", "pyarrow")
+DECIDE_BYTES = ("tokenloom", "tokenizers", "gigatoken", "tokie", "icu4py", "isal", "pyarrow", "py3langid")
 _LIBRARIES = (*DECIDE_BYTES, "apache-beam", "numpy", "datasets")
 
 

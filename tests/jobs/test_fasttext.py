@@ -32,8 +32,9 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def export(cli, tmp_path):
+    data = write_jsonl(tmp_path / "in.jsonl", TEXTS)
+
     def run(*flags):
-        data = write_jsonl(tmp_path / "in.jsonl", TEXTS)
         outcome = cli("export", data, "--output", tmp_path / "out", "--overwrite", *flags)
         return outcome.err if outcome.code else read_rows(tmp_path / "out", "**/*.jsonl.gz")
 

@@ -3,9 +3,10 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from py3langid import langid
 
 from tests.helpers import read_rows, rows_of, write_jsonl
-from transforms.steps import language
+from transforms.steps import detector
 
 TEXTS = {
     "en": "The river rose overnight, and by morning the lower road was closed to all traffic.",
@@ -71,4 +72,13 @@ def test_a_tag_that_it_never_gives_is_refused(cli, tmp_path, tag):
 
 
 def test_the_listed_tags_are_the_detectors():
-    assert sorted([*language.TAGS.split(), "und"]) == sorted(language._detector().labels)
+    assert sorted([*detector.TAGS.split(), "und"]) == sorted(detector.identifier().labels)
+
+
+def test_the_order_of_adding_does_not_show_in_a_score(monkeypatch):
+    """As it would differ between processors."""
+    text, count = TEXTS["id"], langid.visit_counts
+    before = detector.identifier().classify(text)
+    monkeypatch.setattr(langid, "visit_counts", lambda *given: dict(reversed(count(*given).items())))
+    assert detector.identifier().classify(text) == pytest.approx(before, abs=1e-12)
+    assert before[1] < 0.999

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer
 
 from tests.helpers import read_rows, rows_of, write_jsonl
 from transforms.steps.pii_patterns import scrubbed
@@ -89,7 +90,9 @@ def test_an_address_is_found_beside_anything(before, after):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("unit", ["a", "a@", "a.", "1.", "9.9.9.9-", "2a01:", BEGIN, "\\", " ", "eyJ", "sk-"])
+@pytest.mark.parametrize(
+    "unit", ["a", "a@", "a.", "1.", "9.9.9.9" + "-a" * 40, "2a01:", BEGIN, "\\", " ", "eyJ", "sk-"]
+)
 def test_long_runs_end(unit):
     """A search that started afresh at each byte would take hours."""
     run = unit * (300_000 // len(unit))
@@ -140,3 +143,13 @@ def test_nor_does_a_prepared_folder_or_its_report(cli, tmp_path, bpe):
     assert cli("report", out, "--output", out / "report.html").code == 0
     assert {row["title"] for row in rows_of(out)} == {"Of <EMAIL>"}
     assert "jo.private" not in contents(out)
+
+
+@pytest.mark.long
+def test_the_loss_stays_on_the_completion(cli, tmp_path, bpe):
+    data = write_jsonl(tmp_path / "in.jsonl", [{"q": f"Who is {MAIL}?\n", "a": f"Ask {MAIL} at 93.184.216.34."}])
+    flags = "--prompt-field", "q", "--completion-field", "a", "--step", "pii", "--tokenizer", bpe, "--format", "parquet"
+    assert cli("prepare", data, *flags, "--output", tmp_path / "out").code == 0
+    (row,) = pq.read_table(next((tmp_path / "out").rglob("parquet/*.parquet"))).to_pylist()
+    decode = Tokenizer.from_file(str(bpe / "tokenizer.json")).decode
+    assert decode([label for label in row["labels"] if label >= 0]) == "Ask <EMAIL> at <IP_ADDRESS>."

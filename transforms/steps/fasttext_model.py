@@ -14,7 +14,7 @@ from corpusio import storage
 from corpusio.messages.errors import InputError, StorageError, UsageError
 from corpusio.messages.extras import how_to_install
 from corpusio.sources.signatures import refuse_pointer
-from corpusio.storage import Entry, hf, remote
+from corpusio.storage import Entry
 from corpusio.storage.local import explained
 
 SUFFIXES = (".bin", ".ftz")
@@ -90,6 +90,8 @@ def _on_disk(file: Entry) -> Iterator[str]:
         yield file.url
     elif storage.scheme(file.url) == "hf":  # its cache serves a machine's other workers, and later jobs
         from huggingface_hub import hf_hub_download
+
+        from corpusio.storage import hf, remote
 
         kind, repo, revision, name = hf.parse(file.url)
         try:
