@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import growth, serial, tokenizing, training
+from benchmarks import growth, loading, serial, tokenizing, training
 from benchmarks.cases import OUT, Case, Side, cases
 from benchmarks.timing import Run, measure
 
@@ -75,6 +75,8 @@ def main() -> None:
         serial.print_table(folders[0], repeats=arguments.repeats)
         print()
         growth.print_table()
+        print()
+        loading.print_table(folders[0], repeats=arguments.repeats)
 
 
 main()

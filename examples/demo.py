@@ -6,6 +6,7 @@ The guides in docs/guides/ run in the folder that this leaves.
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -65,6 +66,7 @@ def write_data(folder: Path) -> None:
     for name, rows in files.items():
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (folder / "mix.yaml").write_text(RECIPE)
+    shutil.copy(Path(__file__).with_name("train.py"), folder)
 
 
 def main(folder: Path) -> None:

@@ -16,7 +16,7 @@ from corpusio import storage, tuning
 from corpusio.batches.batch import INPUT_IDS, NO_LOSS
 from corpusio.folders.chain import fingerprint
 from corpusio.loading.cache import Cache
-from corpusio.loading.columns import COLUMNS, LAST_TARGETS, labels_of, make_batch
+from corpusio.loading.columns import COLUMNS, LAST_TARGETS, keep_freed_memory, labels_of, make_batch
 from corpusio.loading.documents import Document, documents_within
 from corpusio.loading.opening import open_folders, row_length, streams_of
 from corpusio.loading.order import Order
@@ -107,6 +107,7 @@ class Loader:
         self._steps, rest = divmod(self._order.size, self._step_size)
         self._steps += bool(rest and not drop_last)
         self._last_read, self._read_ahead_at = -1, range(0)  # these only say what to read ahead
+        keep_freed_memory()
         if not self._steps:
             logging.getLogger("tokenloom").warning(
                 f"The {split} split fills no step of {plural(self._step_size, 'tokens')}. Set drop_last=False."

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -54,7 +55,7 @@ def examine_manifest(folder: str, each_shard: bool = True) -> Examined | None:
     if (entry := storage.stat(url)) is None:
         return None
     data = storage.read(entry)
-    if sum(mark in data for mark in _MARKS) < 2:
+    if len(list(islice((mark for mark in _MARKS if mark in data), 2))) < 2:
         return None
     manifest = from_json(url, data, Manifest, _REMEDY)
     check_paths(url, [file.path for file in (manifest.all_files() if each_shard else manifest.files)])

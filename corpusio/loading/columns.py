@@ -9,6 +9,7 @@ from corpusio.batches.batch import INPUT_IDS, LOSS_MASK, NO_LOSS
 from corpusio.loading.streams import OPENS, Tokens
 
 LAST_TARGETS = "last_targets"  # beside the token columns: the target of each row's last token
+_LONG = 150  # tokens. Documents of this mean length repay a step of Python each
 
 # Each column, and the token column that it needs.
 COLUMNS = {
@@ -20,6 +21,11 @@ COLUMNS = {
     "cu_seqlens": OPENS,
     "max_seqlen": OPENS,
 }
+
+
+def keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it reuses smaller ones. Otherwise every batch faults in new pages."""
+    np.empty(30 << 20, np.uint8)
 
 
 def labels_of(tokens: Tokens, part: slice = slice(None)) -> np.ndarray:
@@ -35,6 +41,9 @@ def make_batch(tokens: Tokens, columns: Sequence[str], row: int) -> dict[str, An
         lengths = np.diff(bounds)
 
     def positions() -> np.ndarray:
+        if bounds[-1] > _LONG * len(lengths):
+            counting = np.arange(row)
+            return np.concatenate([counting[:length] for length in lengths.tolist()]).reshape(-1, row)
         found = np.arange(bounds[-1])
         found -= np.repeat(bounds[:-1], lengths)
         return found.reshape(-1, row)

@@ -1,6 +1,7 @@
 """The manifest: a finished folder's account of itself. It is written last and removed first."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -35,7 +36,7 @@ def _sum(one: int | None, other: int | None) -> int | None:
     return other if one is None else one + (other or 0)
 
 
-class Counts(Struct, frozen=True, omit_defaults=True):
+class Counts(Struct, frozen=True, omit_defaults=True, gc=False):
     """The five units. `tokens` is None without a tokenizer."""
 
     documents: int = field(default_factory=int)  # a default from a factory is never omitted
@@ -121,7 +122,7 @@ class SourceAccount(Struct, kw_only=True):
     funnel: list[Passed] = []  # of a source with steps or --where
 
 
-class Shard(Struct, kw_only=True, omit_defaults=True):
+class Shard(Struct, kw_only=True, omit_defaults=True, gc=False):
     """A run of examples that every format stores under one number."""
 
     split: str  # "train" or "validation"; "" in an export
@@ -326,6 +327,9 @@ def to_json(value: Any) -> bytes:
 
 def from_json(url: str, data: bytes, kind: type[T], *remedy: str) -> T:
     """A stored file with a format version."""
+    with suppress(msgspec.DecodeError):  # a large one is read only once
+        if getattr(found := msgspec.json.decode(data, type=kind), "format_version", None) == FORMAT_VERSION:
+            return found
     with decoding(url, *remedy):
         if (version := msgspec.json.decode(data, type=_Versioned).format_version) != FORMAT_VERSION:
             raise InputError(f"{url}: format version {version} is unknown to this Tokenloom. Upgrade it.")

@@ -115,7 +115,7 @@ def read(file: Entry | str) -> bytes:
         return stream.read()
 
 
-class Written(Struct, frozen=True):
+class Written(Struct, frozen=True, gc=False):
     """A file that Tokenloom wrote, with the means to tell that it is still whole."""
 
     path: str  # relative to its folder
