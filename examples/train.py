@@ -1,11 +1,10 @@
 """Trains a tiny GPT from prepared folders, on CPUs or GPUs.
 
-Usage: torchrun --standalone --nproc-per-node 2 train.py FOLDER... [--start STEP] [--stop STEP]
+Usage: torchrun --standalone --nproc-per-node 2 train.py FOLDER... [--resume STEP] [--stop STEP]
 """
 
 import argparse
 import os
-from itertools import islice
 
 import torch
 import torch.distributed as dist
@@ -38,7 +37,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folders", nargs="+")
 parser.add_argument("--length", type=int, default=128, help="tokens in a row; of a packed folder, its --pack")
 parser.add_argument("--batch-size", type=int, default=8, help="rows in a step, over all ranks")
-parser.add_argument("--start", type=int, default=0, help="resume from this step's checkpoint")
+parser.add_argument("--resume", type=int, default=0, help="go on from this step's checkpoint")
 parser.add_argument("--stop", type=int, help="stop before this step")
 parser.add_argument("--checkpoints", default="checkpoints", help="gets one every ten steps")
 args = parser.parse_args()
@@ -58,12 +57,12 @@ loader = tokenloom.Loader(
 torch.manual_seed(0)
 model = nn.parallel.DistributedDataParallel(GPT(loader.vocab_size, args.length).to(device))
 optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
-if args.start:  # the loader has no state to restore
-    saved = torch.load(f"{args.checkpoints}/{args.start}.pt", map_location=device)
+if args.resume:  # the loader has no state to restore
+    saved = torch.load(f"{args.checkpoints}/{args.resume}.pt", map_location=device)
     model.load_state_dict(saved["model"])
     optimizer.load_state_dict(saved["optimizer"])
 
-for step, arrays in islice(enumerate(loader.iterate(args.start), args.start), args.stop and args.stop - args.start):
+for step, arrays in zip(range(args.resume, args.stop or len(loader)), loader.iterate(args.resume), strict=False):
     batch = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
     logits = model(batch["input_ids"], batch["position_ids"])
     loss = nn.functional.cross_entropy(logits.flatten(0, 1), batch["targets"].flatten(), reduction="sum")

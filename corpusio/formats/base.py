@@ -62,7 +62,7 @@ class Format:
     holds_fields = False
     keeps_apart = False  # whether a trainer gets each example by itself, unless they are packed
     pads = True  # whether it fills a packed row up
-    is_bare = True  # whether a shard's ids lie end to end in its first file, as NumPy holds them
+    is_bare = True  # whether a token column's values lie end to end in a file, as NumPy holds them
 
     def holds(self, token_column: str) -> bool:
         return token_column in self.token_columns
@@ -99,13 +99,14 @@ class Format:
     def write(self, folder: str, shard: Shard, layout: Layout, content: ShardBatches) -> list[Written]:
         raise NotImplementedError
 
-    def bare(self, shard: Shard, layout: Layout, column: str = INPUT_IDS) -> tuple[str, int]:
-        """If it `is_bare`: the file that ends with a token column's window, and the bytes before that."""
-        return self.paths(shard, layout)[0], 0
+    def header_bytes(self, shard: Shard) -> int:
+        """Before the window of a token column, if it `is_bare`."""
+        return 0
 
     def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
         """The window's ids after the first `skip`, in blocks. Raises DamagedFile if its header or size is wrong."""
-        return read_raw(folder, *self.bare(shard, layout), len(self.window(shard, layout)), layout.dtype, skip)
+        path, tokens = self.paths(shard, layout)[0], len(self.window(shard, layout))
+        return read_raw(folder, path, self.header_bytes(shard), tokens, layout.dtype, skip)
 
     def lists_examples(self, layout: Layout) -> bool:
         """Whether `read_examples` can tell."""

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 import numpy as np
 import xxhash
 
-from corpusio.batches.batch import INPUT_IDS
 from corpusio.formats.base import (
     USUAL_LENGTH,
     Format,
@@ -87,8 +86,8 @@ class LitData(Format):
         header, ids = self._header(shard, layout, content.lengths()), content.tokens(self.window(shard, layout))
         return [write_blocks(folder, path, header, ids) for path in self.paths(shard, layout)]
 
-    def bare(self, shard: Shard, layout: Layout, column: str = INPUT_IDS) -> tuple[str, int]:
-        return self.paths(shard, layout)[0], _header_bytes(shard.sequences)
+    def header_bytes(self, shard: Shard) -> int:
+        return _header_bytes(shard.sequences)
 
     def read_ids(self, folder: str, shard: Shard, layout: Layout, skip: int = 0) -> Iterator[np.ndarray]:
         return super().read_ids(folder, shard, layout, skip) if self.paths(shard, layout) else iter(())

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from corpusio.batches.batch import INPUT_IDS
 from corpusio.formats.base import Format, ShardBatches, expect_start, write_blocks
 from corpusio.manifests.manifest import Layout, Shard
 from corpusio.storage import Written
@@ -40,8 +39,8 @@ class Llmc(Format):
         (path,) = self.paths(shard, layout)
         return [write_blocks(folder, path, [_header(shard, layout)], content.tokens(self.window(shard, layout)))]
 
-    def bare(self, shard: Shard, layout: Layout, column: str = INPUT_IDS) -> tuple[str, int]:
-        return self.paths(shard, layout)[0], HEADER_BYTES
+    def header_bytes(self, shard: Shard) -> int:
+        return HEADER_BYTES
 
     def lists_examples(self, layout: Layout) -> bool:
         return False

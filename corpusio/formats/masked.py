@@ -26,9 +26,6 @@ class MaskedFormat(Format):
             write_blocks(folder, self.paths(shard, layout)[-1], content.tokens(self.window(shard, layout), LOSS_MASK))
         ]
 
-    def bare(self, shard: Shard, layout: Layout, column: str = INPUT_IDS) -> tuple[str, int]:
-        return self.paths(shard, layout)[0 if column == INPUT_IDS else -1], 0
-
     def read_tokens(self, folder: str, shard: Shard, layout: Layout, column: str) -> Iterator[np.ndarray]:
         path, tokens = self.paths(shard, layout)[-1], len(self.window(shard, layout))
         return read_raw(folder, path, 0, tokens, layout.token_columns.get(column, "u1"))

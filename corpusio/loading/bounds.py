@@ -54,17 +54,13 @@ def indexed(folder: PreparedFolder, shard: Shard, *names: str) -> dict[str, np.n
     return {"position": shard.start + np.cumsum(found["tokens"]) - found["tokens"]} | found
 
 
-def has_index(folder: PreparedFolder, shard: Shard) -> bool:
-    return storage.stat(storage.join(folder.url, shard.index_path)) is not None
-
-
 def read_bounds(folder: PreparedFolder, format: Format, shard: Shard) -> Bounds | None:
     """None if no file lists them."""
     layout, are_documents = folder.layout, folder.layout.pack or not folder.settings.max_length
     listing = [each for each in (format, *folder.id_formats) if are_documents and each.lists_examples(layout)]
-    if format not in listing and has_index(folder, shard):
-        columns = indexed(folder, shard)
-        begin = (columns["chunk"] == 0) | bool(layout.pack)
+    if format not in listing and storage.stat(storage.join(folder.url, shard.index_path)):
+        columns = indexed(folder, shard, "source")
+        begin = (columns["chunk"] == 0) | folder.rearranges(columns["source"]) | bool(layout.pack)
         starts, lengths = columns["position"][begin], columns["tokens"][begin]
     elif listing:
         starts, lengths = listing[0].read_examples(folder.checked(shard.files), shard, layout)

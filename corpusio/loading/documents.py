@@ -4,10 +4,8 @@ from typing import Self
 
 import msgspec
 
-from corpusio.loading.bounds import has_index, indexed
+from corpusio.loading.bounds import indexed
 from corpusio.loading.order import Order
-from corpusio.manifests.manifest import INDEX_FOLDER
-from corpusio.messages.errors import InputError
 
 
 class Document(str):
@@ -31,17 +29,10 @@ def documents_within(order: Order, start: int, stop: int) -> list[Document]:
     found: dict[str, Document] = {}
     for run, low, high in order.within(start, stop):
         folder, shards = run.stream.folder, run.stream.shards
-        earlier = [each for each in order.runs[: order.runs.index(run)] if each.phase == run.phase]
+        earlier = [s for each in order.before(run) for s in each.stream.shards]
         for number, first, end in run.stream.pieces(low, high):
-            if not has_index(folder, shard := shards[number]):
-                raise InputError(
-                    f"{folder.url} lacks {shard.index_path}, which names the documents. "
-                    f"Copy the hidden {INDEX_FOLDER}/ from the original folder."
-                )
-            before = sum(
-                s.examples for own in (*(each.stream.shards for each in earlier), shards[:number]) for s in own
-            )
-            index = indexed(folder, shard, "hash", "source", "id")
+            before = sum(shard.examples for shard in earlier + shards[:number])
+            index = indexed(folder, shards[number], "hash", "source", "id")
             held = (index["position"] + index["tokens"]).clip(first, end) - index["position"].clip(first, end)
             for row in held.nonzero()[0].tolist():
                 hash = index["hash"][row : row + 1].tobytes().hex()

@@ -66,6 +66,10 @@ class Order:
             if (low := max(start - run.offset, 0)) < (high := min(stop - run.offset, run.size)):
                 yield run, low, high
 
+    def before(self, run: Run) -> list[Run]:
+        """In its own folder."""
+        return [each for each in self.runs[: self.runs.index(run)] if each.phase == run.phase]
+
     def _padding(self, count: int) -> Tokens:
         ids = np.full(count, self.runs[-1].stream.pad_id, np.uint32)
         columns = {INPUT_IDS: ids, LOSS_MASK: np.zeros(count, bool), OPENS: np.arange(count) == 0}
@@ -105,9 +109,8 @@ class Order:
         last = self.runs[min(bisect_left(self._stops, offset), len(self.runs) - 1)]
         if offset <= last.offset:  # in the padding before it
             last = self.runs[max(0, self.runs.index(last) - 1)]
-        folder, own = last.stream.folder, [run for run in self.runs if run.phase == last.phase]
-        seen = min(offset - last.offset, last.size)
+        folder, seen = last.stream.folder, min(offset - last.offset, last.size)
         seen = seen if folder.default_format.pads else last.stream.tokens_before(seen)
-        if last != own[-1]:
+        if any(run.phase == last.phase for run in self.runs[self.runs.index(last) + 1 :]):
             seen = min(seen, folder.offsets_in(last.stream.shards))
-        return last.phase, seen + sum(folder.offsets_in(run.stream.shards) for run in own[: own.index(last)])
+        return last.phase, seen + sum(folder.offsets_in(run.stream.shards) for run in self.before(last))

@@ -23,6 +23,8 @@ from corpusio.manifests.manifest import Shard
 from corpusio.messages.errors import DamagedFile
 from corpusio.storage import checked, local
 
+_MISCOUNTED = "its tokens are not as the manifest counts them"
+
 
 class Request(NamedTuple):
     """What is wanted of a shard."""
@@ -41,14 +43,14 @@ class Request(NamedTuple):
         layout = self.folder.layout
         return len(self.format.window(self.shard, layout)) * np.dtype(layout.token_types[column]).itemsize
 
-    def in_place(self, column: str) -> tuple[str, int] | None:
-        is_ready = self.format.is_bare and storage.is_local(self.folder.url) and self.bytes_of(column)
-        return self.format.bare(self.shard, self.folder.layout, column) if is_ready else None
+    @property
+    def is_in_place(self) -> bool:
+        return self.format.is_bare and storage.is_local(self.folder.url) and self.bytes_of(INPUT_IDS) > 0
 
     @property
     def size(self) -> int:
         """In the cache."""
-        copied = sum(self.bytes_of(column) for column in self.columns if not self.in_place(column))
+        copied = 0 if self.is_in_place else sum(map(self.bytes_of, self.columns))
         return copied + self.bounds * 8 * (self.shard.examples + self.shard.packed_rows + 1)
 
 
@@ -72,7 +74,7 @@ class _Values(NamedTuple):
             if _version(self.file) != self.version:
                 return None
         if len(rest):
-            raise DamagedFile(self.file.name, "it lacks tokens that the manifest counts")
+            raise DamagedFile(self.file.name, _MISCOUNTED)
         return values
 
 
@@ -80,12 +82,10 @@ class _Files:
     """They close with it."""
 
     def __init__(self, request: Request, cache: str) -> None:
-        self._request, self._checksums, self.values = request, dict[FileIO, str](), dict[str, _Values]()
+        self._request, self._checksums = request, dict[FileIO, str]()
         request.folder.check_shard(request.shard)
-        for column in request.columns:
-            if place := request.in_place(column):
-                self.values[column] = self._open(*place)
-        self._copied = [column for column in request.columns if column not in self.values]
+        self._copied = () if request.is_in_place else request.columns
+        self.values = {column: self._open(column) for column in request.columns if request.is_in_place}
         key = request.format.name, request[2:], [each.version for each in self.values.values()]
         file = shared.hold(cache, xxhash.xxh3_128_hexdigest(repr(key).encode()), self._fill, self)
         version, offset = _version(file), 0
@@ -95,14 +95,15 @@ class _Files:
         stored, rows = np.frombuffer(file.readall(), np.int64), request.shard.packed_rows
         self.bounds = Bounds(stored[:rows], stored[rows:]) if len(stored) else None
 
-    def _open(self, path: str, header: int) -> _Values:
-        url = storage.join(self._request.folder.url, path)
-        written = next(file for file in self._request.shard.files if file.path == path)
+    def _open(self, column: str) -> _Values:
+        folder, format, shard, *_ = self._request
+        url = storage.join(folder.url, path := format.path_of(shard, folder.layout, column))
+        written = next(file for file in shard.files if file.path == path)
         written.expected_at(url, storage.stat(url))
         with local.explained("read", url):
             self._checksums[file := FileIO(url)] = written.xxh3_128
         weakref.finalize(self, file.close)
-        return _Values(file, _version(file), header)
+        return _Values(file, _version(file), format.header_bytes(shard))
 
     def _blocks(self, column: str) -> Iterator[np.ndarray]:
         folder, format, shard, *_ = self._request
@@ -112,7 +113,7 @@ class _Files:
                 yield (block := block.astype(folder.layout.token_types[column], copy=False))
                 left -= block.nbytes
         if left:
-            raise DamagedFile(format.paths(shard, folder.layout)[0], "its tokens are not as the manifest counts them")
+            raise DamagedFile(format.path_of(shard, folder.layout, column), _MISCOUNTED)
 
     def _fill(self) -> Iterator[np.ndarray]:
         folder, format, shard, _, wants_bounds = self._request

@@ -18,8 +18,6 @@ from tests.helpers import ALL_FORMATS, llmc_ids, manifest_of, reference, sentenc
 from tests.jobs.test_chat import CHATML, chat
 from tests.loader.support import ALL_COLUMNS, ID_FORMATS, everything, expected, flat, without_index
 from tokenloom import Loader, TokenloomError, UsageError
-from transforms import steps
-from transforms.steps.base import TokenStep
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -166,23 +164,25 @@ def test_an_end_of_text_token_inside_a_chat_parts_nothing(tmp_path, bpe, format,
             everything(copy, 200)
 
 
-class MaskOdd(TokenStep, frozen=True):
-    adds = {"loss_mask": "u1"}
-
-    def __call__(self, batch):
-        return batch.add_tokens(loss_mask=(batch.tokens["input_ids"] % 2).astype("u1"))
+@pytest.mark.long
+@pytest.mark.parametrize("pack", [None, 150])
+def test_labels_keep_the_mask_of_every_format_that_has_one(tmp_path, bpe, pack):
+    rows = [{"q": text, "a": " yes"} for text in sentences(40)]
+    data, formats = write_jsonl(tmp_path / "in.jsonl", rows), ["parquet", "datatrove", "mds", "olmo"]
+    options = {"prompt_field": "q", "completion_field": "a", "pack": pack, "units_per_shard": 400}
+    tokenloom.prepare(data, out := tmp_path / "out", tokenizer=bpe, format=formats, **options)
+    whole = expected(out, 150)
+    assert [label for label in whole["labels"] if label != -100] == [*reference(bpe)(" yes"), EOS] * 40
+    for folder in out, without_index(out, tmp_path / "copy"):
+        assert [everything(folder, 150, format=format) for format in formats] == [whole] * 4
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("pack", [None, 150])
-def test_labels_keep_the_mask_of_every_format_that_has_one(tmp_path, bpe, monkeypatch, pack):
-    monkeypatch.setattr(steps, "TOKEN_STEPS", [*steps.TOKEN_STEPS, MaskOdd])
-    data, formats = write_jsonl(tmp_path / "in.jsonl", sentences(40)), ["parquet", "datatrove", "mds", "olmo"]
-    tokenloom.prepare(data, out := tmp_path / "out", tokenizer=bpe, format=formats, pack=pack, units_per_shard=400)
-    whole = expected(out, 150)
-    assert {label % 2 for label in whole["labels"] if label != -100} == {1}
-    for folder in out, without_index(out, tmp_path / "copy"):
-        assert [everything(folder, 150, format=format) for format in formats] == [whole] * 4
+@pytest.mark.parametrize("options", [{"pack": 40}, {"max_length": 30}, {"max_length": 30, "markers": "none"}], ids=str)
+def test_positions_restart_with_each_rearranged_chunk(tmp_path, coder, options):
+    data, out = write_jsonl(tmp_path / "in.jsonl", sentences(30)), tmp_path / "out"
+    tokenloom.prepare(data, out, tokenizer=coder, format="megatron,parquet", fim=0.5, units_per_shard=300, **options)
+    assert everything(out, 40) == expected(out, 40)
 
 
 @pytest.mark.parametrize(

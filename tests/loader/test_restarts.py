@@ -109,7 +109,7 @@ def test_a_document_has_its_id(tmp_path, bpe):
 def test_only_naming_documents_needs_the_index(packed, tmp_path):
     whole, copy = (Loader(each, batch_size=4) for each in (packed, without_index(packed, tmp_path / "copy")))
     assert (copy.seen(2), copy.leftover) == (whole.seen(2), whole.leftover) and whole.seen(2) == 2 * 4 * 48
-    with pytest.raises(TokenloomError, match=r"lacks \.index/.*, which names the documents\. Copy"):
+    with pytest.raises(TokenloomError, match=r"needs the folder's \.index/"):
         copy.documents(0)
 
 

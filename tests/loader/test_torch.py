@@ -35,7 +35,7 @@ def test_the_example_learns_on_two_ranks_and_resumes_on_one_with_the_same_losses
     whole = losses(out, 2, "--stop", 40)
     assert list(whole) == list(range(40))
     assert np.mean([whole[step] for step in range(35, 40)]) < whole[0] - 1
-    resumed = losses(out, 1, "--start", 20, "--stop", 40)
+    resumed = losses(out, 1, "--resume", 20, "--stop", 40)
     assert resumed == pytest.approx({step: whole[step] for step in range(20, 40)}, abs=1e-3)
 
 
