@@ -1,14 +1,16 @@
 """--step c4: section 2.2 of Raffel et al., "Exploring the Limits of Transfer Learning" (2020), less its word list."""
 
 import re
+from itertools import compress
 from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from corpusio.batches.batch import Batch, offsets
 from corpusio.settings.options import Group, option
 from transforms.steps.named import NamedStep
-from transforms.steps.quality.base import judge, threshold
+from transforms.steps.quality.base import drop_failures, threshold
 from transforms.steps.quality.characters import PROSE, SENTENCE_ENDS
 from transforms.steps.quality.lines import lines_of
 from transforms.steps.quality.words import Words, measure
@@ -19,7 +21,7 @@ _LINE_ENDS, _SPACE = set(".?!\"'"), re.compile(r"\s")
 _LOREM_IPSUM, _CURLY_BRACKET = "lorem_ipsum", "curly_bracket"
 
 
-def _switch(help: str) -> object:
+def _switch(help: str) -> Meta:
     return option(Group.CLEANING, help)
 
 
@@ -72,37 +74,33 @@ class C4(NamedStep, frozen=True):
             sentences[short] += np.add.reduceat(measure(lines, _count_breaks)[0], offsets(sentences[short])[:-1])
         failures = {each: reason == each for each in (_LOREM_IPSUM, _CURLY_BRACKET)}
         failures["too_few_sentences"] = sentences < self.min_num_sentences
-        failed = np.any(list(failures.values()), axis=0)
-        # A row that is dropped keeps its text, which shows why.
-        texts = [old if lost else new.strip() for old, new, lost in zip(batch["text"], texts, failed, strict=True)]
-        return judge(batch.add(text=texts), lambda _: failures)
+        # Rows are dropped before they are edited, so that their text shows why.
+        staying = compress(texts, ~np.any(list(failures.values()), axis=0))
+        return drop_failures(batch, failures).add(text=list(map(str.strip, staying)))
 
     def _clean(self, text: str) -> tuple[str, str, int]:
         """What stays of a text, the reason if it is to be left out, and the number of lines that stay."""
+        unwanted = ("javascript",) * self.filter_javascript + _POLICY * self.filter_policy
         parts, count = [], 0
         for lines in map(self._well_formed, lines_of(text)):
-            joined = "\n".join(lines)
-            lower = joined.lower()
-            phrases = ("javascript",) * self.filter_javascript + _POLICY * self.filter_policy
-            phrases = tuple(each for each in phrases if each in lower)
-            if (self.filter_lorem_ipsum and "lorem ipsum" in lower) or (self.filter_curly_bracket and "{" in lower):
-                for line in lower.split("\n"):
-                    if self.filter_lorem_ipsum and "lorem ipsum" in line:
-                        return "", _LOREM_IPSUM, 0
-                    if (
-                        self.filter_curly_bracket
-                        and "{" in line
-                        and not (self.filter_javascript and "javascript" in line)
-                    ):
-                        return "", _CURLY_BRACKET, 0
-            if phrases:
+            lower = "\n".join(lines).lower()
+            if ("{" in lower or "lorem ipsum" in lower) and (reason := self._reason(lower.split("\n"))):
+                return "", reason, 0
+            if phrases := [each for each in unwanted if each in lower]:
                 pairs = zip(lines, lower.split("\n"), strict=True)
                 lines = [line for line, low in pairs if not any(map(low.__contains__, phrases))]
-                joined = "\n".join(lines)
             if lines:
-                parts.append(joined)
+                parts.append("\n".join(lines))
                 count += len(lines)
         return "\n".join(parts), "", count
+
+    def _reason(self, lower_lines: list[str]) -> str:
+        for line in lower_lines:
+            if self.filter_lorem_ipsum and "lorem ipsum" in line:
+                return _LOREM_IPSUM
+            if self.filter_curly_bracket and "{" in line and not (self.filter_javascript and "javascript" in line):
+                return _CURLY_BRACKET
+        return ""
 
     def _well_formed(self, lines: list[str]) -> list[str]:
         least, longest, kept = self.min_words_per_line, self.max_word_length, []

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from corpusio.batches.batch import lengths, offsets
+from transforms.overlap.arrays import distinct
 from transforms.overlap.words import hash_spans
 
 SENTENCE_ENDS = "!.?։؝؞؟۔܀܁܂߹।॥၊။።፧፨᙮᜵᜶។៕៖៙៚᠃᠉᥄᥅᭚᭛᭞᭟᰻᰼᱾᱿‼‽⁇⁈⁉⸮⸼。꓿꘎꘏꛳꛷꣎꣏꤯꧈꧉꩝꩞꩟꯫﹒﹖﹗！．？｡"
@@ -48,8 +49,11 @@ class Characters:
         return values
 
     def hashes(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        planes = [self._low]
-        if len(self._wide):
-            planes.append(np.zeros_like(self._low))
-            planes[1][self._wide] = (self._distinct >> 8 ^ self._distinct >> 9 & 0x80)[self._which]
-        return hash_spans(planes, starts, ends - starts)
+        """Of stretches that come in order."""
+        hashes = hash_spans([self._low], starts, ends - starts)
+        if len(self._wide) and len(starts):
+            high = np.zeros_like(self._low)
+            high[self._wide] = (self._distinct >> 8)[self._which]
+            wide = distinct(starts[1:].searchsorted(self._wide, "right"))
+            hashes[wide] = hash_spans([self._low, high], starts[wide], ends[wide] - starts[wide])
+        return hashes

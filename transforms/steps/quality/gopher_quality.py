@@ -5,6 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from corpusio.batches.batch import Batch
+from corpusio.messages.errors import UsageError
 from corpusio.settings.options import Group, option
 from transforms.steps.named import NamedStep
 from transforms.steps.quality.base import above, below, judge, threshold
@@ -40,6 +41,13 @@ class GopherQuality(NamedStep, frozen=True):
     max_non_alpha_words_ratio: Annotated[float, threshold("The least share of words that have a letter.", 1)] = 0.8
     min_stop_words: Annotated[int, threshold("The fewest different stop words.")] = 2
     stop_words: Annotated[tuple[str, ...], option(Group.CLEANING, "The stop words.", kind="names")] = _STOP_WORDS
+
+    def check(self) -> None:
+        if (given := len(set(self.stop_words))) < self.min_stop_words:
+            raise UsageError(
+                f"--step gopher_quality would keep nothing: it asks for {self.min_stop_words} different stop words, "
+                f"and the list has {given}. Lower min_stop_words, or add to stop_words."
+            )
 
     def apply(self, batch: Batch) -> Batch:
         return judge(batch, self._failures)

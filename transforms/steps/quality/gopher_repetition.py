@@ -10,20 +10,27 @@ from transforms.hashing import scramble
 from transforms.overlap.arrays import changes
 from transforms.steps.named import NamedStep
 from transforms.steps.quality.base import above, judge, threshold
-from transforms.steps.quality.lines import count_copies, stretches
+from transforms.steps.quality.lines import NEWLINE, count_copies, stretches
 from transforms.steps.quality.words import Words, measure
 
 _TOP, _REPEATED = range(2, 5), range(5, 11)
-# Each finds a whole run of line breaks, wherever its search starts.
-_LINES, _PARAGRAPHS = re.compile("\n(?<!\n\n)\n*"), re.compile("\n\n(?<!\n\n\n)\n*")
+_BLANK_LINES = re.compile("\n\n(?<!\n\n\n)\n*")  # all of a run, wherever the search starts
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 Top = Annotated[float, threshold("The largest share of the characters in the commonest run of so many words.")]
 Repeated = Annotated[float, threshold("The largest share of the characters in repeated runs of so many words.", 1)]
 
 
-def _copies(texts: list[str], separator: re.Pattern[str]) -> np.ndarray:
-    return np.array([count_copies(map(separator.split, stretches(text, separator))) for text in texts]).T
+def _count_paragraphs(text: str) -> tuple[int, int, int]:
+    parts = stretches(text.strip(), _BLANK_LINES)
+    return count_copies(_BLANK_LINES.split(part) if "\n\n\n" in part else part.split("\n\n") for part in parts)
+
+
+def _count_lines(text: str) -> tuple[int, int, int]:
+    """An empty line counts only at the very start and the very end."""
+    lines, copies, characters = count_copies([*filter(None, part.split("\n"))] for part in stretches(text, NEWLINE))
+    first, last = text.startswith("\n"), text.endswith("\n")
+    return lines + first + last, copies + (first and last), characters
 
 
 def _walk(places: np.ndarray, grams: np.ndarray, sizes: np.ndarray, n: int) -> int:
@@ -54,10 +61,10 @@ def _ngram_characters(words: Words, allowed: dict[int, np.ndarray]) -> list[np.n
         own = owners[places]
         keep = ((places[1:] == places[:-1] + 1) & (own[1:] == own[:-1]) & ~failed[own[1:]]).nonzero()[0]
         places = places[keep]
-        grams = scramble(grams[keep]) + hashes[places + n - 1] * _ODD
+        grams = grams[keep] * _ODD + hashes[places + (n - 1)]
         order = np.argsort(grams)
         begins = changes(grams[order])
-        shared = ~(begins & np.append(begins[1:], True))
+        shared = (~(begins & np.append(begins[1:], True))).nonzero()[0]
         order, groups = order[shared], begins[shared].nonzero()[0]
         firsts, counts = places[np.minimum.reduceat(order, groups)], np.diff(groups, append=len(order))
         order.sort()
@@ -69,7 +76,7 @@ def _ngram_characters(words: Words, allowed: dict[int, np.ndarray]) -> list[np.n
             times, first = best // scale, len(hashes) - best % scale
             result = (before.take(first + n, mode="clip") - before[first] + n - 1) * times * (words.counts >= n)
         else:
-            later = np.setdiff1d(places, firsts, assume_unique=True)
+            later = np.delete(places, places.searchsorted(np.sort(firsts)))
             covered = before[np.minimum(later + n, np.append(later[1:], len(hashes)))] - before[later]
             result, bounds = np.zeros(len(texts), np.int64), places.searchsorted(words.bounds)
             for text in (np.bincount(owners[later], covered, len(texts)) > allowed[n]).nonzero()[0]:
@@ -103,8 +110,8 @@ class GopherRepetition(NamedStep, frozen=True):
         return judge(judge(batch, self._by_lines), self._by_ngrams)
 
     def _by_lines(self, texts: list[str]) -> dict[str, np.ndarray]:
-        paragraphs, copied_paragraphs, in_paragraphs = _copies([text.strip() for text in texts], _PARAGRAPHS)
-        lines, copied_lines, in_lines = _copies(texts, _LINES)
+        paragraphs, copied_paragraphs, in_paragraphs = np.array(list(map(_count_paragraphs, texts))).T
+        lines, copied_lines, in_lines = np.array(list(map(_count_lines, texts))).T
         return {
             "repeated_paragraphs": above(copied_paragraphs, paragraphs, self.dup_para_frac),
             "text_in_repeated_paragraphs": above(in_paragraphs, lengths(texts), self.dup_para_char_frac),

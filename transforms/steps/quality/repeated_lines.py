@@ -9,18 +9,15 @@ from transforms.steps.quality.lines import NEWLINE, Seen, stretches
 
 
 def _without_repeats(text: str, longest: int) -> str:
-    """Spaces around a line do not make it another. A paragraph that goes takes the blank lines after it along."""
-    seen, parts, after_blank, emptied = Seen(), [], False, False
+    """Spaces around a line do not make it another, and blank lines stay."""
+    seen, parts = Seen(), []
     for stretch in stretches(text, NEWLINE):
         lines, kept = stretch.split("\n"), []
-        new = seen.new(bare := list(map(str.strip, lines))).copy()
+        new = set(seen.new(bare := list(map(str.strip, lines))))
         for line, words in zip(lines, bare, strict=True):
-            if words and words not in new and not 0 < longest < len(words):
-                emptied = after_blank
-            elif words or not emptied:
+            if words in new or not words or 0 < longest < len(words):
                 new.discard(words)
                 kept.append(line)
-                after_blank, emptied = not words, False
         if kept:
             parts.append("\n".join(kept))
     return "\n".join(parts)

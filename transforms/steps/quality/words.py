@@ -11,15 +11,16 @@ import re
 import unicodedata
 from collections.abc import Callable
 from functools import cache
+from itertools import count
 from string import ascii_lowercase, ascii_uppercase, digits
 
 import numpy as np
 
-from transforms.overlap.arrays import spans
+from transforms.overlap.arrays import distinct, spans
 from transforms.steps.quality import lines
-from transforms.steps.quality.characters import Characters, traits
+from transforms.steps.quality.characters import LETTER, Characters, traits
 
-_BLOCK = 1 << 18  # characters of short texts that are worked on at once: few enough for the processor's cache
+_BLOCK = 1 << 17  # characters of short texts that are worked on at once: few enough for the processor's cache
 _SPACE = ord(" ")
 # Stand-ins that ASCII lacks. Those from _ICON on are marks, and the last three stand for several characters.
 _UNCASED, _OTHER, _ICON, _DASH, _DOTS, _HYPHENS, _CLITIC = map(chr, range(128, 135))
@@ -57,7 +58,7 @@ _SPLITS = [
     (_INSIDE, "-~:<>=/" + _DASH + _HYPHENS, [_LETTERS + digits], _LETTERS),
 ]
 _ADDRESS = re.compile(rb"(?:[\w+.-]+://)?(?:.+@)?(?:[\w\x80-\x84-]+\.)+[a-z\x80]{2,}(?::\d+)?(?:[/?#].*)?")
-_MEASURE = re.compile(rb".*\d([kcdmn]?m|[km]?g|[kmgt]b|[KMGT]B?|ha|yd|in|ft|t|lb|oz|mph)|1?\d([ap]m|[ap]\.m\.?)")
+_MEASURE = re.compile(rb".*\d([kcdmn]?m|[km]?g|[kmgt]b|[KMGT]B?|ha|yd|in|ft|t|lb|oz|mph)|1?\d([ap]m)")
 # What stays whole, though the rules above would split it.
 _WHOLE = """
     a. b. c. d. e. f. g. h. i. j. k. l. m. n. o. p. q. r. s. t. u. v. w. x. y. z. e.g. i.e. E.g. I.e. a.m. p.m. vs.
@@ -93,15 +94,21 @@ def _tables() -> tuple[np.ndarray, list[int]]:
     return tables, sides
 
 
-def _packed(sketch: np.ndarray, starts: np.ndarray, sizes: np.ndarray | int) -> np.ndarray:
-    """Up to seven characters as one number."""
-    return np.ndarray(len(sketch) - 7, "<i8", sketch, strides=(1,))[starts] & (1 << 8 * sizes) - 1
+@cache
+def _by_remainder(words: str) -> np.ndarray:
+    """Each word as a number, in the smallest table in which no two have the same place."""
+    numbers = np.array([int.from_bytes(word.encode(), "little") for word in set(words.split())])
+    size = next(size for size in count(1) if len(set((numbers % size).tolist())) == len(numbers))
+    table = np.zeros(size, np.int64)
+    table[numbers % size] = numbers
+    return table
 
 
-def _is_one_of(sketch: np.ndarray, starts: np.ndarray, sizes: np.ndarray | int, words: list[str]) -> np.ndarray:
-    known = np.sort([int.from_bytes(word.encode(), "little") for word in words])
-    found = _packed(sketch, starts, sizes)
-    return known.take(known.searchsorted(found), mode="clip") == found
+def _is_one_of(sketch: np.ndarray, starts: np.ndarray, sizes: np.ndarray | int, words: str) -> np.ndarray:
+    """For stretches of up to seven characters."""
+    found = np.ndarray(len(sketch) - 7, "<i8", sketch, strides=(1,))[starts] & (1 << 8 * sizes) - 1
+    table = _by_remainder(words)
+    return (table.take(found % len(table)) == found) & (found != 0)
 
 
 def _marks(sketch: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -115,7 +122,7 @@ def _marks(sketch: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     long = (ends - starts > 1).nonzero()[0]
     kinds[long] = np.where(kinds[long] == ord("."), ord(_DOTS), ord(_HYPHENS))
     apostrophes = (kinds == ord("'")).nonzero()[0]
-    for before, size, clitics in ((0, 2, ["'s", "'S", "'d", "'m"]), (0, 3, ["'ll", "'re", "'ve"]), (1, 3, ["n't"])):
+    for before, size, clitics in ((0, 2, "'s 'S 'd 'm"), (0, 3, "'ll 're 've"), (1, 3, "n't")):
         at = starts[apostrophes] - before
         found = _is_one_of(sketch, at, size, clitics) & ~_among(_LETTERS + digits).take(sketch[at + size])
         own, at = apostrophes[found], at[found]
@@ -140,6 +147,16 @@ def _edges(solid: np.ndarray, *cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return edges[own], edges[own + 1]
 
 
+def _in_address(sketch: np.ndarray, walls: np.ndarray, dots: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Whether what lies between the two walls around each place is a web address. That has one of the dots."""
+    owners, is_address = walls.searchsorted(places), np.zeros(len(walls), bool)
+    is_address[walls.searchsorted(dots)] = True
+    maybe = distinct(owners[is_address[owners]])
+    between = zip((walls[maybe - 1] + 1).tolist(), walls[maybe].tolist(), strict=True)
+    is_address[maybe] = [bool(_ADDRESS.fullmatch(sketch.data, *each)) for each in between]
+    return is_address[owners]
+
+
 def _split(sketch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     solid = sketch != _SPACE
     starts, ends, kinds = _marks(sketch)
@@ -153,15 +170,10 @@ def _split(sketch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     outer |= _peeled(back[::-1], after[::-1] == _SPACE, touching[::-1])[::-1]
     inside &= ~outer
 
-    dots = starts[(kinds == ord(".")) & ~outer & _among(_LOWER).take(after)]
-    if len(dots):
-        firsts, lasts = _edges(solid, starts[outer], ends[outer])
-        inner = inside.nonzero()[0]
-        owners = firsts.searchsorted(starts[inner], "right") - 1
-        maybe = np.intersect1d(owners, firsts.searchsorted(dots, "right") - 1)
-        places = zip(firsts[maybe].tolist(), lasts[maybe].tolist(), strict=True)
-        addresses = maybe[[bool(_ADDRESS.fullmatch(sketch.data, *each)) for each in places]]
-        inside[inner[np.isin(owners, addresses)]] = False
+    if len(dots := starts[(kinds == ord(".")) & ~outer & _among(_LOWER).take(after)]):
+        around = ~solid
+        around[starts[outer]] = around[ends[outer] - 1] = True
+        inside[inside] = ~_in_address(sketch, around.nonzero()[0], dots, starts[inside])
     return _edges(solid, starts[outer | inside], ends[outer | inside])
 
 
@@ -171,7 +183,7 @@ def _mended(sketch: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[n
     pairs = (ends[:-1] == starts[1:]).nonzero()[0]
     for more, firsts in ((1, pairs), (2, pairs[:-1][np.diff(pairs) == 1])):
         sizes = np.minimum(ends[firsts + more] - starts[firsts], 7)
-        whole = firsts[_is_one_of(sketch, starts[firsts], sizes, _WHOLE.split())]
+        whole = firsts[_is_one_of(sketch, starts[firsts], sizes, _WHOLE)]
         stays[whole + 1] = stays[whole + more] = False
     starts, ends = starts[stays[:-1]], ends[stays[1:]]
 
@@ -181,7 +193,7 @@ def _mended(sketch: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[n
     found = filter(None, (_MEASURE.fullmatch(sketch.data, *each) for each in places))
     cuts = np.array([each.start(each.lastindex or 0) for each in found], np.int64)
     sixes = starts[ends - starts == 6]
-    cuts = np.sort(np.append(cuts, sixes[_is_one_of(sketch, sixes, 6, ["cannot", "Cannot"])] + 3))
+    cuts = np.sort(np.append(cuts, sixes[_is_one_of(sketch, sixes, 6, "cannot Cannot")] + 3))
     return np.insert(starts, starts.searchsorted(cuts), cuts), np.insert(ends, ends.searchsorted(cuts), cuts)
 
 
@@ -198,7 +210,11 @@ class Words:
 
     def traits(self) -> np.ndarray:
         """For each word, those that any of its characters has."""
-        return np.bitwise_or.reduceat(self.characters.map(traits), self.starts)
+        own = self.characters.map(traits)
+        found = own[self.starts]
+        more = ((found & LETTER == 0) & (self.sizes > 1)).nonzero()[0]  # a letter has every trait
+        found[more] = np.bitwise_or.reduceat(own, np.stack([self.starts[more], self.ends[more]], 1).ravel())[::2]
+        return found
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """For each text, the sum of its words' values."""
