@@ -13,7 +13,7 @@ from transforms.steps.quality.characters import SENTENCE_ENDS
 from transforms.steps.quality.lines import NEWLINE, count_copies, stretches
 from transforms.steps.quality.words import measure
 
-_GLANCE = 100_000  # words
+_GLANCE = 10_000  # the most words that are split off to look
 
 
 class FineWebQuality(NamedStep, frozen=True):

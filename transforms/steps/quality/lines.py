@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from transforms.hashing import contains
+from transforms.hashing import contains, hash_numbers, hash_texts
 
-STRETCH = 1 << 20  # characters
+STRETCH = 600_000  # characters: about the 100,000 words that Gopher allows a document
 NEWLINE = re.compile("\n")
-ANY_BREAK = re.compile("\r\n?|[\n\v\f\x1c-\x1e\x85\u2028\u2029]")  # as for str.splitlines
+_ANY_BREAK = re.compile("\r\n?|[\n\v\f\x1c-\x1e\x85\u2028\u2029]")  # as for str.splitlines
 
 
 def stretches(text: str, separator: re.Pattern[str]) -> Iterator[str]:
@@ -24,7 +24,7 @@ def stretches(text: str, separator: re.Pattern[str]) -> Iterator[str]:
 def lines_of(text: str) -> Iterator[list[str]]:
     """As str.splitlines."""
     start = 0
-    while found := ANY_BREAK.search(text, start + STRETCH):
+    while found := _ANY_BREAK.search(text, start + STRETCH):
         yield text[start : found.end()].splitlines()
         start = found.end()
     yield text[start:].splitlines()
@@ -50,7 +50,7 @@ class Seen:
 
 
 def _hashes(lines: set[str]) -> np.ndarray:
-    return np.fromiter(map(hash, lines), np.int64, len(lines))
+    return hash_numbers(hash_texts(list(lines)))
 
 
 def count_copies(parts: Iterable[list[str]]) -> tuple[int, int, int]:
