@@ -13,6 +13,7 @@ ENOUGH_SAMPLED_BYTES = 10**9  # of larger pieces, for a sample to have fewer
 MOST_PACKED_EXAMPLES = 1 << 22  # that one task packs, and so in a packing window
 FEWEST_WINDOW_DOCUMENTS = 10_000  # in a packing window, so that its rows fill well
 MOST_EXTRA_ROWS = 0.0003  # the share that packing in windows may cost
+MOST_JOINED_PART_TOKENS = 1 << 21  # of a group, in one example, unless its first part has more
 MOST_FINGERPRINTS = 2_000_000  # of validation, that every worker holds. Past that, each document gives a share
 
 # These decide which tokenizer a seed trains.

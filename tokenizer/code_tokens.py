@@ -50,7 +50,12 @@ def with_code_tokens(spec: TokenizerSpec, settings: PrepareSettings) -> tuple[To
     """Those that the job writes. Some tokenizers have them as ordinary tokens, and here no text may give them."""
     reference = get_encoder(spec).reference
     fim = _fim_tokens(spec.name, reference, settings.fim_tokens) if any(s.fim for s in settings.sources) else ()
-    ids = {token: reference.vocabulary.token_to_id(token) for token in fim}
+    file, repository = (
+        next((token for token in spellings if settings.has_groups and token not in fim and _has(reference, token)), "")
+        for spellings in (FILE_SPELLINGS, REPOSITORY_SPELLINGS)
+    )
+    repository = file and repository  # nothing else would end its name
+    ids = {token: reference.vocabulary.token_to_id(token) for token in filter(None, (*fim, repository, file))}
     if promoted := lacking_special(reference.vocabulary, ids):
         data = with_tokens(spec.data, promoted, without_dropout=False)
         other = spec_from_bytes(spec.name, data, allow_special=spec.allow_special, engine=settings.engine)
@@ -59,5 +64,7 @@ def with_code_tokens(spec: TokenizerSpec, settings: PrepareSettings) -> tuple[To
     for token, id in ids.items():
         if id in taken or id not in control_tokens(spec):
             problem = "is a marker or padding already" if id in taken else "is no special token, so text could give it"
-            raise UsageError(f"{token!r} {problem}. Choose other special tokens with --fim-tokens.")
-    return spec, CodeTokens(tuple((token, ids[token]) for token in fim))
+            remedy = "other special tokens with --fim-tokens" if token in fim else "another marker or pad token"
+            raise UsageError(f"{token!r} {problem}. Choose {remedy}.")
+    others = ((token, ids[token]) if token else None for token in (repository, file))
+    return spec, CodeTokens(tuple((token, ids[token]) for token in fim), *others)

@@ -145,5 +145,6 @@ class PrepareKeywords(ReadKeywords, VerifyKeywords, total=False):
     allow_special: bool | None
     epochs: int | None
     fim: float | None
+    group_by: str | None
     overwrite: bool | None
     cache: str | PathLike[str] | None

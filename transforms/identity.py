@@ -5,7 +5,9 @@ An identity rests on how a source is cut into slices, so the piece sizes in corp
 """
 
 import numpy as np
+import xxhash
 
+from corpusio.batches.columns import HASH
 from corpusio.sources.files import Slice
 from transforms.hashing import grouped, hash_numbers, mixed, salt, scramble
 
@@ -15,6 +17,21 @@ PLAIN, PREFIX_FIRST, SUFFIX_FIRST = range(3)  # the orders in which --fim writes
 def identities(source: str, own_validation: bool, part: Slice, positions: np.ndarray) -> np.ndarray:
     """Of the documents at some positions among a slice's, from 0. No URL, store, filter or rule has a say in it."""
     return mixed(positions, salt(source, own_validation, part.ordinal, part.part))
+
+
+def group_hashes(values: list[str]) -> np.ndarray:
+    """A group's stands where a document's would. It is the same in every source, and no text has it."""
+    return np.frombuffer(b"".join(xxhash.xxh3_128_digest(b"\xff" + value.encode()) for value in values), HASH)
+
+
+def without_low_bits(keys: np.ndarray) -> np.ndarray:
+    """As an exchange needs them, if one key may have more rows than fit in memory."""
+    return keys >> np.uint64(11) << np.uint64(11)
+
+
+def group_identities(source: str, own_validation: bool, hashes: np.ndarray) -> np.ndarray:
+    """Budgets and the shuffle pick by these, in place of the identities of the groups' rows."""
+    return without_low_bits(mixed(hash_numbers(hashes), salt(source, own_validation, "group")))
 
 
 def ranks(identities: np.ndarray, seed: int) -> np.ndarray:

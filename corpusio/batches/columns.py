@@ -38,6 +38,10 @@ COLUMNS: dict[str, pa.DataType] = {
     "text": pa.large_string(),
     "id": pa.large_binary(),  # as JSON, since it may be a number
     "fields": pa.large_binary(),  # a JSON object of the kept fields that the document has
+    # Under --group-by.
+    "group": pa.string(),  # its value. `hash` is then that of the value
+    "parts": pa.large_binary(),  # JSON, as in corpusio.folders.parts. Null in a source that is not grouped
+    "number": pa.int64(),  # of its document in its piece
     # Under --pack.
     "position": pa.int64(),  # the offset of its first token in the stream, padding included
     "document": pa.int64(),  # what the chunks of one use of a document share, within a stream

@@ -11,6 +11,7 @@ import xxhash
 from corpusio import storage
 from corpusio.batches.columns import row_type
 from corpusio.folders import index
+from corpusio.folders.parts import begun
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.manifests.manifest import INDEX_FOLDER, MANIFEST, Link, Shard
 from corpusio.messages.errors import InputError, UsageError
@@ -31,15 +32,23 @@ class IndexedShard(NamedTuple):
         return self.shard.files[-1]
 
     def uses(self) -> Iterator[np.ndarray]:
-        """A USE row for each document that begins in it."""
-        is_training = self.shard.split == "train"
-        batches = self.folder.index(self.shard, ["hash", "chunk"])
+        """A USE row for each document that begins in it. Of a group, each part counts as one."""
+        batches = self.folder.index(self.shard, ["hash", "chunk", "parts"])
         for batch, positions in zip(batches, self.folder.positions(self.shard), strict=True):
-            rows = np.zeros(len(batch), USE)
-            rows["hash"] = index.column(batch, "hash")
-            rows["in_training"], rows["in_validation"] = is_training, not is_training
-            rows["used"] = is_training and (self.seen_to is None or positions < self.seen_to)
-            yield rows[index.column(batch, "chunk") == 0]
+            examples, starts, hashes = begun(batch)
+            rows = self._held(hashes)
+            rows["used"] = rows["in_training"] & (self.seen_to is None or positions[examples] + starts < self.seen_to)
+            yield rows
+
+    def groups(self) -> Iterator[np.ndarray]:
+        """A USE row for each of its groups. Only their parts count as used."""
+        for batch in self.folder.index(self.shard, ["hash", "group"]) if self.shard.parts else ():
+            yield self._held(np.unique(index.column(batch, "hash")[index.column(batch, "group").astype(bool)]))
+
+    def _held(self, hashes: np.ndarray) -> np.ndarray:
+        rows = np.zeros(len(hashes), USE)
+        rows["hash"], rows["in_training" if self.shard.split == "train" else "in_validation"] = hashes, True
+        return rows
 
 
 def add_uses(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

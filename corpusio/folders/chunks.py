@@ -9,11 +9,12 @@ import numpy as np
 from corpusio import tuning
 from corpusio.folders import index
 from corpusio.folders.ids import example_ids
+from corpusio.folders.parts import parts_in
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.manifests.manifest import Shard
 from corpusio.messages.errors import DamagedFile
 
-_COLUMNS = ["source", "document", "chunk", "last", "tokens"]
+_COLUMNS = ["source", "document", "chunk", "last", "tokens", "parts"]
 
 Entry = dict[str, Any]  # a row of an index
 Key = tuple[int, int]  # a document and a chunk
@@ -31,11 +32,18 @@ def _cut(folder: PreparedFolder, shard: Shard, documents: list[int] | None = Non
         yield from (((entry["document"], entry["chunk"]), entry) for entry in batch.filter(own).to_pylist())
 
 
+def _begins_a_cut_text(entry: Entry) -> bool:
+    """Of a chunk that is not the last. Under --group-by, a text is a part."""
+    if entry.get("parts") is None:
+        return not entry["chunk"]
+    return any(part.first and not part.last for part in parts_in(entry["parts"]))
+
+
 def later_chunks(folder: PreparedFolder, shard: Shard) -> Iterator[tuple[Entry, np.ndarray]]:
     """For each text that begins in the shard and is cut, in that order: its other chunks, with their ids."""
     (start, stop), stream = shard.windows, folder.streams(shard.split)[shard.name]
     near = [each for each in stream if start < each.packed_before + each.packed_rows and each.packed_before < stop]
-    begun = [key for key, entry in _cut(folder, shard) if not entry["chunk"]]
+    begun = [key for key, entry in _cut(folder, shard) if _begins_a_cut_text(entry)]
     documents = [document for document, _ in begun]
     entries, wanted = {key: entry for each in near for key, entry in _cut(folder, each, documents)}, list[Key]()
     for document, first in begun:
@@ -43,7 +51,7 @@ def later_chunks(folder: PreparedFolder, shard: Shard) -> Iterator[tuple[Entry, 
             if (entry := entries.get((document, chunk))) is None:
                 raise DamagedFile(shard.index_path, "a document lacks one of its chunks")
             wanted.append((document, chunk))
-            if entry["last"]:
+            if next((part.last for part in parts_in(entry.get("parts"))), entry["last"]):
                 break
     turns = np.cumsum([entries[key]["tokens"] for key in wanted]) // tuning.MOST_JOINED_TOKENS
     for turn in np.unique(turns):

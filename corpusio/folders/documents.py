@@ -11,6 +11,7 @@ from corpusio.batches.batch import Batch, Cursor
 from corpusio.batches.columns import HASH
 from corpusio.folders.chunks import later_chunks
 from corpusio.folders.ids import example_ids
+from corpusio.folders.parts import PATH, Part, parts_in
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.folders.rearranged import in_order, original_text
 from corpusio.formats.base import TextRow
@@ -28,6 +29,7 @@ class _Stored(NamedTuple):
     entry: dict[str, Any]  # in the index
     row: TextRow | None  # if the folder has text
     ids: list[int] | np.ndarray | None  # with markers. None if its row's text says it all
+    part: Part | None = None  # if it stands for only that part of the example
 
 
 _Documents = Iterator[tuple[_Stored, str]]  # each one's first example, and its whole text
@@ -35,6 +37,8 @@ _Documents = Iterator[tuple[_Stored, str]]  # each one's first example, and its 
 
 def read_documents(folder: PreparedFolder, shard: Shard, decode: Decode) -> Iterator[Batch]:
     """Those that begin in a shard, in order, though they may end in another. It yields at least once.
+
+    A group gives its parts, each as the document that it was.
 
     `decode` is called only where the folder lacks the exact text. The columns are:
 
@@ -61,11 +65,19 @@ def _batch(folder: PreparedFolder, documents: list[tuple[_Stored, str]], last_li
     columns = {
         "text": [text for _, text in documents],
         "line": [first.line for first in firsts],
-        "fields": [_fields(first, text, tagged) for first, text in documents],
+        "fields": [_fields(first, text, tagged) | _of_part(folder, first) for first, text in documents],
         "original": np.frombuffer(b"".join(first.entry["hash"] for first in firsts), HASH),
     }
     indexed = {name: [first.entry[name] for first in firsts] for name in _INDEXED}
     return Batch(columns | indexed, cursor=Cursor(last_line))
+
+
+def _of_part(folder: PreparedFolder, first: _Stored) -> dict[str, Any]:
+    if first.part is None:
+        return {}
+    field = next(source.group_by for source in folder.settings.sources if source.name == first.entry["source"])
+    own = {str(field): first.entry["group"], PATH: first.part.path or None}
+    return own if first.part.id is None else {"id": first.part.id} | own
 
 
 def _fields(first: _Stored, text: str, tagged: bool) -> dict[str, Any]:
@@ -83,40 +95,68 @@ def _examples(folder: PreparedFolder, start: Shard) -> Iterator[_Stored]:
     """From a shard to the end of its stream."""
     for shard in folder.onward(start):
         rows = folder.rows_from(shard, 0, folder.settings.keep_fields) if folder.has_text else repeat(None)
-        batches, ids = folder.index(shard, [*_INDEXED, "hash", "chunk", "last"]), example_ids(folder, shard)
+        batches, ids = (
+            folder.index(shard, [*_INDEXED, "hash", "chunk", "last", "group", "parts"]),
+            example_ids(folder, shard),
+        )
         entries = (entry for batch in batches for entry in batch.to_pylist())
         for line, (entry, row) in enumerate(zip(entries, rows, strict=False), 1):
             yield _Stored(line, entry, row, next(ids) if row is None else row.input_ids)
 
 
-def _content(folder: PreparedFolder, example: _Stored) -> str | np.ndarray:
-    """Its exact text or else its ids, in their own order and without markers."""
-    layout, (_, entry, row, ids) = folder.layout, example
-    opens, closes, has_fim = not entry["chunk"], entry["last"], entry["source"] in folder.with_fim
-    if row and (ids is None or (opens and closes)) and (text := original_text(folder, row)) is not None:
-        return text
+def _stretches(example: _Stored) -> list[_Stored]:
+    """Itself, or else a copy for each of its parts, whose entry is that of the part's own row of the input."""
+    if (parts := example.entry.get("parts")) is None:
+        return [example]
+    stretches = []
+    for part in parts_in(parts):
+        place = {"file": part.file, "row": part.row, "from_byte": part.from_byte, "hash": bytes.fromhex(part.hash)}
+        entry = example.entry | place | {"chunk": not part.first, "last": part.last}
+        stretches.append(example._replace(entry=entry, part=part))
+    return stretches
+
+
+def _ids(folder: PreparedFolder, stretch: _Stored) -> np.ndarray:
+    """In the order of its text, and without markers."""
+    layout, (_, entry, _, ids, part), has_fim = folder.layout, stretch, stretch.entry["source"] in folder.with_fim
     assert ids is not None
-    own = ids[len(layout.prefix) * (opens or has_fim) : len(ids) - len(layout.suffix) * (closes or has_fim)]
-    return in_order(np.asarray(own, layout.dtype), layout.code_tokens) if has_fim else np.asarray(own, layout.dtype)
+    start, stop = len(layout.prefix) * (has_fim or not entry["chunk"]), len(layout.suffix) * (has_fim or entry["last"])
+    own = np.asarray(ids[slice(*part.tokens)] if part else ids[start : len(ids) - stop], layout.dtype)
+    header = part.header if part else 0
+    return np.concatenate([own[:header], in_order(own[header:], layout.code_tokens)]) if has_fim else own
+
+
+def _exact_text(folder: PreparedFolder, stretch: _Stored) -> str | None:
+    _, entry, row, ids, part = stretch
+    if row and part:
+        return part.chars and row.text[slice(*part.chars)]
+    return original_text(folder, row) if row and (ids is None or (entry["last"] and not entry["chunk"])) else None
 
 
 def _text(folder: PreparedFolder, chunks: list[_Stored], decode: Decode) -> str:
-    contents: list[Any] = [_content(folder, each) for each in chunks]
-    if len(contents) > 1 and folder.layout.unit == "tokens":  # a cut between ids may fall inside a character
-        contents = [np.concatenate(contents)]
-    return "".join(each if isinstance(each, str) else decode(each) for each in contents)
+    if folder.layout.unit != "tokens" and not chunks[0].part:  # each chunk was tokenized alone
+        texts = (_exact_text(folder, each) for each in chunks)
+        return "".join(decode(_ids(folder, c)) if text is None else text for c, text in zip(chunks, texts, strict=True))
+    if (text := _exact_text(folder, chunks[0])) is not None:
+        return text
+    ids, part = np.concatenate([_ids(folder, each) for each in chunks]), chunks[0].part  # a cut may be in a character
+    if part is None:
+        return decode(ids)
+    return decode(ids)[len(decode(ids[: part.header])) :].removesuffix("\n" * part.newline)
 
 
 def _documents(folder: PreparedFolder, shard: Shard, decode: Decode) -> _Documents:
-    examples, left = _examples(folder, shard), shard.examples
+    examples, chunks = _examples(folder, shard), list[_Stored]()
     packed = (_Stored(0, entry, None, ids) for entry, ids in later_chunks(folder, shard))
-    while left > 0:
-        chunks, left = [next(examples)], left - 1
-        if chunks[0].entry["chunk"]:
-            continue
-        while not chunks[-1].entry["last"]:
-            if (following := next(packed if folder.layout.pack else examples, None)) is None:
-                raise DamagedFile(shard.index_path, "a document lacks one of its chunks")
-            chunks.append(following)
-            left -= not folder.layout.pack
-        yield chunks[0], _text(folder, chunks, decode)
+    for number in range(1, shard.examples + 1):
+        for stretch in _stretches(next(examples)):
+            if not chunks and stretch.entry["chunk"]:
+                continue
+            chunks.append(stretch)
+            while not chunks[-1].entry["last"] and (folder.layout.pack or number == shard.examples):
+                if (following := next(packed if folder.layout.pack else examples, None)) is None:
+                    raise DamagedFile(shard.index_path, "a document lacks one of its chunks")
+                chunks += _stretches(following)[:1]
+            if chunks[-1].entry["last"]:
+                yield chunks[0], _text(folder, chunks, decode)
+                chunks = []

@@ -14,11 +14,11 @@ from corpusio.storage.parquet_files import read_parquet, write_parquet
 
 LEFT_BEHIND = f"{MISSING}. This command needs the folder's {INDEX_FOLDER}/, which is hidden, so a copy may lack it"
 
-# Stored format. An index has `id` only where a source has an id field, `trained_tokens` only where one is masked, and
-# the last two only under --pack.
+# Stored format. An index has `id` only where a source has an id field, `trained_tokens` only where one is masked,
+# `group` and `parts` only under --group-by, and the last two only under --pack.
 COLUMNS = (
     *("source", "file", "row", "from_byte", "epoch", "chunk", "last", "truncated", "hash"),
-    *("bytes", "chars", "words", "tokens", "trained_tokens", "id", "position", "document"),
+    *("bytes", "chars", "words", "tokens", "trained_tokens", "id", "group", "parts", "position", "document"),
 )
 
 

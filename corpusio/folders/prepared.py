@@ -12,6 +12,7 @@ from corpusio.batches.columns import HASH
 from corpusio.folders import index
 from corpusio.folders.contradictions import shard_contradictions
 from corpusio.folders.opening import find_manifest, refuse_damaged, with_ids
+from corpusio.folders.parts import all_hashes
 from corpusio.formats import FORMATS
 from corpusio.formats.base import Format, TextRow
 from corpusio.manifests.manifest import MANIFEST, TOKENIZER_FOLDER, FileVersion, Manifest, Shard, check_paths
@@ -113,8 +114,8 @@ class PreparedFolder:
         return np.isin(sources, list(self.with_fim))
 
     def hashes(self, shard: Shard) -> np.ndarray:
-        """For each example, the hash of the whole document that it is from."""
-        hashes = [index.column(batch, "hash") for batch in self.index(shard, ["hash"])]
+        """Those of the documents that its examples are from, and of their parts."""
+        hashes = [all_hashes(batch)[1] for batch in self.index(shard, ["hash", "chunk", "parts"])]
         return np.concatenate([np.empty(0, HASH), *hashes])
 
     def text_path(self, shard: Shard) -> str:

@@ -137,6 +137,7 @@ class Shard(Struct, kw_only=True, omit_defaults=True, gc=False):
     split_of: Whole = 0
     counts: dict[str, Counts] = {}  # by source
     languages: dict[str, Counts] = {}  # by tag, under --language-field
+    parts: dict[str, Whole] = {}  # by source, under --group-by: the rows of the input that begin in it
     files: list[Written] = []
     digits: Whole = 0  # of the number in its files' names, where the usual five or six would sort out of order
     shape: Shape | None = None  # of its JSON lines, on its way to the manifest's
@@ -159,6 +160,10 @@ class Shard(Struct, kw_only=True, omit_defaults=True, gc=False):
     def sequences(self) -> int:
         """What a format of ids stores as one item: a packed row, or else an example."""
         return self.packed_rows or self.examples
+
+    def rows_of(self, source: str) -> int:
+        """How many of the source's rows begin in it."""
+        return self.parts.get(source, self.counts[source].documents)
 
     def spelled(self, number: int, digits: int = 5) -> str:
         """A number, as its files' names have it."""
@@ -186,10 +191,12 @@ class CodeTokens(Struct, frozen=True, omit_defaults=True):
     """Those that a job writes."""
 
     fim: tuple[Token, ...] = ()  # before a prefix, a suffix and a middle
+    repository: Token | None = None
+    file: Token | None = None
 
     @property
     def ids(self) -> list[int]:
-        return [id for _, id in self.fim]
+        return [id for _, id in (*self.fim, *filter(None, [self.repository, self.file]))]
 
 
 class Layout(Struct, frozen=True, kw_only=True):

@@ -46,6 +46,10 @@ class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
         float,
         option(Group.EXAMPLES, "The share of examples to rearrange for filling in the middle.", metavar="RATE", most=1),
     ] = 0.0
+    group_by: Annotated[
+        str | None,
+        option(Group.EXAMPLES, "Make one document of the rows that share a value of this field.", metavar="FIELD"),
+    ] = None
 
     @property
     def gives_special(self) -> bool:
@@ -211,6 +215,10 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
     @property
     def has_validation(self) -> bool:
         return any(source.has_validation for source in self.sources)
+
+    @property
+    def has_groups(self) -> bool:
+        return any(source.group_by for source in self.sources)
 
     @property
     def protects_validation(self) -> bool:

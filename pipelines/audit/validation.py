@@ -27,10 +27,11 @@ def validation_sets(folders: list[PreparedFolder]) -> tuple[list[Items], dict[st
         wanted = PREFIX + shards[0].name
         name = next(each for each in chain([wanted], (f"{wanted}-{n}" for n in count(2))) if each not in sets)
         sets[name] = items = _read(name, folder, shards, share * size.bytes if share < 1 else float("inf"))
-        if share < 1 and (rest := size.documents - len(items.rows)):
+        documents = sum(shard.rows_of(source) for shard in shards for source in shard.counts)
+        if share < 1 and (rest := documents - len(items.rows)):
             omitted[name] = rest
             message = "%s is too large to hold in memory, so only the first %d of its %d documents are checked."
-            logging.getLogger("tokenloom").warning(message, name, len(items.rows), size.documents)
+            logging.getLogger("tokenloom").warning(message, name, len(items.rows), documents)
     return list(sets.values()), omitted
 
 

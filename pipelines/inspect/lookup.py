@@ -25,6 +25,8 @@ class Located(Struct, frozen=True, kw_only=True):
     chunk: int
     truncated: bool
     hash: str  # of the whole document, as --exclude reads it
+    group: str | UnsetType = UNSET  # under --group-by. A token's place is then its part's, and so are `hash` and `path`
+    path: str | UnsetType = UNSET
 
     @property
     def place(self) -> Place:
@@ -101,6 +103,8 @@ def _located(view: SplitView, entry: IndexEntry) -> dict:
         "chunk": entry.chunk,
         "truncated": entry.truncated,
         "hash": entry.hash.hex(),
+        "group": entry.group or UNSET,
+        "path": entry.path or UNSET,
     }
 
 
@@ -110,12 +114,15 @@ def _in_split(view: SplitView, entry: IndexEntry) -> dict:
 
 
 def _listed(view: SplitView, start: int, stop: int) -> list[Listed]:
-    found: dict[int, tuple[IndexEntry, int, int]] = {}  # by number, since an example may lie in two files
+    found: dict[tuple[int, int], tuple[IndexEntry, int, int]] = {}  # since an example may lie in two files
     for run in view.runs(start, stop):
         for entry in view.entries_within(run.shard.name, run.positions):
             own, shift, number = view.positions_of(entry), run.offset - run.positions.start, view.number_of(entry)
-            first = found[number][1] if number in found else max(own.start, run.positions.start) + shift
-            found[number] = entry, first, min(own.stop, run.positions.stop) + shift
+            low = max(own.start, run.positions.start)
+            for part, end in entry.by_parts():
+                if low < (high := min(end, own.stop, run.positions.stop)):
+                    first = found[number, end][1] if (number, end) in found else low + shift
+                    found[number, end], low = (part, first, high + shift), high
     return [
         Listed(**_located(view, entry), id=_document_id(view, entry), start=low, stop=high)
         for entry, low, high in found.values()
@@ -202,7 +209,7 @@ def trace(view: SplitView, offset: int, context: int) -> Trace:
     _check_offsets(view, offset, offset + 1)
     (run,) = view.runs(offset, offset + 1)
     position, start = run.positions.start, max(0, offset - context)
-    entry = view.entry_at(run.shard.name, position)
+    entry = next(part for part, end in view.entry_at(run.shard.name, position).by_parts() if position < end)
     before, token, after = np.split(_ids(view, start, offset + context + 1), [offset - start, offset - start + 1])
     return Trace(
         **_in_split(view, entry),

@@ -13,10 +13,13 @@ from itertools import accumulate, pairwise, takewhile
 import numpy as np
 import pyarrow as pa
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.json import encode
+from msgspec.structs import replace
 
 from corpusio.batches.batch import LOSS_MASK
 from corpusio.folders import index
 from corpusio.folders.ids import IdReader
+from corpusio.folders.parts import parts_in
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats import FORMATS
 from corpusio.manifests.manifest import Shard
@@ -46,6 +49,26 @@ class IndexEntry(Struct, frozen=True):
     tokens: int
     packed_row: int | None = None  # within the shard
     id: bytes | UnsetType | None = UNSET  # as JSON, if the index has that column
+    group: str | None = None
+    parts: bytes | None = None
+    path: str = ""  # if it stands for one part
+
+    def by_parts(self) -> list[tuple["IndexEntry", int]]:
+        """As from each part's own row of the input, with the position at which the next part takes over."""
+        parts = parts_in(self.parts)
+        entries = [
+            replace(
+                self,
+                file=p.file,
+                row=p.row,
+                from_byte=p.from_byte,
+                hash=bytes.fromhex(p.hash),
+                path=p.path,
+                id=encode(p.id),
+            )
+            for p in parts
+        ]
+        return list(zip(entries or [self], [*(self.position + p.tokens[0] for p in parts[1:]), 2**62], strict=True))
 
 
 _COLUMNS = [*(name for name in index.COLUMNS if name in IndexEntry.__struct_fields__ and name != "id"), "id"]

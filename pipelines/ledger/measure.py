@@ -60,13 +60,18 @@ class Ledger:
     def markers(self) -> int:
         """Units of each document that the files leave out, since the format decides them."""
         shaping = self.shaping
-        they_decide = shaping.drop_remainder or shaping.fim or (shaping.masked and shaping.max_length)  # what is left
+        they_decide = shaping.drop_remainder or shaping.is_code or (shaping.masked and shaping.max_length)  # what stays
         return shaping.markers if shaping.unit == "tokens" and not they_decide else 0
 
     @property
     def epochs_differ(self) -> bool:
-        """In their units."""
-        return bool(self.shaping.fim) and self.shaping.unit == "tokens"
+        """In their units: by --fim, or since a later phase's epochs take different parts of a group."""
+        return (bool(self.shaping.fim) and self.shaping.unit == "tokens") or self.shaping.grouped
+
+    @property
+    def later_epochs(self) -> range:
+        """Those in which a row has units of its own."""
+        return range(1, self.epochs if self.shaping.fim and self.shaping.unit == "tokens" else 0)
 
     @cached_property
     def _steps(self) -> list[TokenStep]:
@@ -77,13 +82,14 @@ class Ledger:
 
     @cached_property
     def key(self) -> str:
-        units = self.counted and (self.counted, key_of("", self._steps), self.counted < 1 and self.seed, self.epochs)
-        return checkpoint_key("ledger", self.input, self.feed.own_validation, self.rules, units)
+        units = self.counted and (self.counted, key_of("", self._steps), self.counted < 1 and self.seed)
+        return checkpoint_key("ledger", self.input, self.feed.own_validation, self.rules, units, len(self.later_epochs))
 
     @cached_property
     def dtype(self) -> np.dtype:
         added = {name: kind for rule in self.rules for name, kind in rule.columns.items()}
-        added |= {"later": ("<i8", (self.epochs - 1,))} if self.epochs > 1 else {}
+        added |= {"later": ("<i8", (self.epochs - 1,))} if self.later_epochs else {}
+        added |= {"group": HASH, "whole": "<u8", "saving": "<i8"} if self.shaping.grouped else {}
         return row_type(*_COLUMNS, **added, **({"original": HASH} if self.feed.own_validation else {}))
 
     @contextmanager
@@ -102,21 +108,28 @@ class Ledger:
             yield lambda batch: reduce(lambda batch, run: run(batch, batch["document"]), runs, batch)
         storage.delete(spent)  # so that what the task writes can take their pages
 
-    def units(self, documents: Batch, whole_steps: Callable[[Batch], Batch], epoch: int = 0) -> np.ndarray:
-        keys = validation_keys(documents["hash"], self.seed, self.feed.source.name)
-        units = (keys / 2**64 <= self.counted).astype(np.int64)
-        if self.shaping.unit == "documents":
-            return units
-        counted = documents.add(use=np.full(len(units), epoch)).take(units.nonzero()[0])
-        examples = self._steps[-1](whole_steps(counted))
-        rows = examples["document"] - documents["document"][0]
-        found = np.bincount(rows, examples["units"], len(units)).astype(np.int64)
-        return np.where(np.bincount(rows, minlength=len(units)) > 0, found, -units)
+    def count(self, documents: Batch, whole_steps: Callable[[Batch], Batch], rows: np.ndarray) -> None:
+        """Fills in the units of their rows."""
+        keys = validation_keys(documents["group" if self.shaping.grouped else "hash"], self.seed, self.feed.source.name)
+        counted = keys / 2**64 <= self.counted
+        if self.shaping.unit == "documents" and not self.shaping.grouped:
+            rows["units"] = counted
+            return
+        wholes = whole_steps(documents.take(counted.nonzero()[0]))
+        if self.shaping.grouped:
+            rows["saving"][counted] = wholes["saving"]
+        for epoch in (0, *self.later_epochs):
+            examples = self._steps[-1](wholes.add(use=np.full(len(wholes), epoch)))
+            own = examples["document"] - documents["document"][0]
+            found = np.bincount(own, examples["units"], len(rows)).astype(np.int64)
+            units = rows["later"][:, epoch - 1] if epoch else rows["units"]
+            units[:] = np.where(np.bincount(own, minlength=len(rows)) > 0, found, -1 * counted)
 
     def measure(self, documents: Batch, found: dict[str, set[int]]) -> np.ndarray:
         """Its rows, without units."""
         rows = np.zeros(len(documents), self.dtype)
-        for name in ("identity", "slice", "line", "hash", *["original"] * self.feed.own_validation):
+        optional = ["original"] * self.feed.own_validation + ["group", "whole"] * self.shaping.grouped
+        for name in ("identity", "slice", "line", "hash", *optional):
             rows[name] = documents[name]
         for rule in self.rules:
             for name, values in rule.measure(documents, found.setdefault(type(rule).__name__, set())).items():
@@ -153,9 +166,8 @@ def measure_piece(ledgers: list[Ledger], task: Task[Piece]) -> Measured:
         whole_steps = stack.enter_context(ledger.whole_steps(task, last_use=False)) if ledger.counted else None
         for documents in ledger.reader.documents(task, []):
             rows = ledger.measure(documents, result.found)
-            rows["units"] = ledger.units(documents, whole_steps) if whole_steps else 0
-            for epoch in range(1, ledger.epochs):
-                rows["later"][:, epoch - 1] = ledger.units(documents, whole_steps, epoch) if whole_steps else 0
+            if whole_steps:
+                ledger.count(documents, whole_steps, rows)
             sink.write(rows.view(np.uint8))
             result.documents += len(rows)
             result.bytes += sum(len(text) if text.isascii() else len(text.encode()) for text in documents["text"])

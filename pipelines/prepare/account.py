@@ -58,9 +58,11 @@ def field_types(plan: Plan, encoded: Encoded) -> list[tuple[str, Types]]:
 def add_splits(manifest: Manifest, plan: Plan, ledgers: JobLedgers, encoded: Encoded) -> None:
     """Enter what each split asked of each source and got, and what the rules found."""
     held: dict[tuple[str, str], Counts] = defaultdict(Counts)
+    rows = Counter[tuple[str, str]]()
     for shard in manifest.shards:
         for name, counts in shard.counts.items():
             held[shard.split, name] += counts
+            rows[shard.split, name] += shard.rows_of(name)
     allowed = next((rule.allowed for rule in ledgers.rules if isinstance(rule, Budget)), {})
     for number, feed in enumerate(plan.feeds):
         entry, accounts = manifest.sources[feed.source_number], encoded.accounts[number].values()
@@ -81,7 +83,7 @@ def add_splits(manifest: Manifest, plan: Plan, ledgers: JobLedgers, encoded: Enc
                 _check_budget(plan, feed.source, split, asked, min(asked, limit), got)
             # The unread pieces are taken to be like the sample, before validation took its part of that.
             share, held_out = ledgers.samples[number].share if split == TRAIN and asked else 1, feed.validation or 0
-            if split == TRAIN and asked is None and (documents := held[split, entry.name].documents):
+            if split == TRAIN and asked is None and (documents := rows[split, entry.name]):
                 # No units were counted, so the documents that it did not take are taken to be like those it did.
                 taken = verdicts[TRAIN] - by_steps
                 available, share, held_out = got * taken // documents, taken / (taken + verdicts[SEEN]), 0

@@ -26,7 +26,7 @@ def disk_needed(plan: Plan, text: float, tokens: float) -> tuple[int, int]:
     written += (
         tokens * plan.layout.has_mask * sum(LOSS_MASK in FORMATS[name].token_columns for name in plan.layout.formats)
     )
-    return int(once * (1 if plan.settings.no_shuffle else 2)), int(written)
+    return int(once * (1 if plan.settings.no_shuffle and not plan.settings.has_groups else 2)), int(written)
 
 
 def check_space(run: Run) -> None:

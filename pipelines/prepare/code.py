@@ -1,7 +1,8 @@
-"""--fim: what it goes with."""
+"""--fim and --group-by: what they go with."""
 
 from corpusio.messages.errors import UsageError
 from corpusio.settings.jobs import PrepareSettings
+from transforms.steps.checks import check_has_fields
 
 _SHORTEST = 16  # tokens, which hold any one character with its markers and the three tokens
 
@@ -17,12 +18,22 @@ def check_code(settings: PrepareSettings) -> None:
         f"--fim needs rows of at least {_SHORTEST} tokens. Raise --pack or --max-length.": (
             fim and length and length < _SHORTEST
         ),
+        "--group-by keeps every file's end. Leave out --drop-remainder, or use --pack in place of it and "
+        "--max-length.": settings.has_groups and settings.drop_remainder,
+        "With --group-by, --max-length counts tokens. Give a tokenizer, and no other --unit.": (
+            settings.has_groups and settings.max_length and not (length and settings.tokenizer)
+        ),
     }
-    for source in fim:
-        problems[
-            f"--fim would cut through the turns or special tokens of {source.name}. In a recipe, set `fim` only for "
-            "sources of plain text, without allow_special."
-        ] = source.gives_special
+    for source in settings.sources:
+        if source.group_by is not None:
+            problems["--group-by is empty. Name the field with each row's repository."] = not source.group_by
+            check_has_fields(source, "--group-by")
+        if (source.fim or source.group_by) and (source.gives_special or source.masked):
+            key = "fim" if source.fim else "group_by"
+            raise UsageError(
+                f"--{key.replace('_', '-')} would break the turns, mask or special tokens of {source.name}. In a "
+                f"recipe, set `{key}` only for sources of plain text, without allow_special."
+            )
         problems[
             f"--fim would move the completions of {source.name} away from their loss mask. Add --train-on all, or in a "
             "recipe set `fim` only for sources of plain text."

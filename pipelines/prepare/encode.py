@@ -21,12 +21,15 @@ from pipelines.inputs import SliceRead, joined_reads, rough_size
 from pipelines.ledger.sample import Sample
 from pipelines.ledger.settle import JobLedgers
 from pipelines.ledger.verdicts import Judge
+from pipelines.prepare.input_order import InputOrder
 from pipelines.prepare.kept_fields import Types, note_types
 from pipelines.prepare.plan import Plan
+from pipelines.shards.joining import Joining
 from pipelines.shards.shuffle import spool_shuffled
 from pipelines.shards.spools import Spool, spool_in_order
 from tokenizer.spellings import Spellings, warn_of_spellings
 from transforms.count import BYTES_PER_UNIT
+from transforms.filling import example_tokens
 from transforms.hashing import grouped
 from transforms.identity import shuffle_keys
 from transforms.rules.verdicts import TRAIN, VALIDATION, Verdicts
@@ -59,6 +62,7 @@ class Encoded:
 class _Encoding:
     plan: Plan
     judge: Judge
+    order: InputOrder | None
 
 
 def _epochs(documents: Batch, each_differs: bool) -> Iterator[tuple[range, Batch]]:
@@ -86,11 +90,13 @@ def _chosen(documents: Batch, verdicts: Verdicts, plan: Plan) -> Batch:
 def _as_spooled(examples: Batch, schema: pa.Schema, language: str | None) -> Batch:
     """`language` is their source's."""
     spelled = {name: list(map(msgspec.json.encode, examples[name])) for name in ("id", "fields") if name in examples}
-    labels = {"id": None, "language": language}  # which another source may have in each row
+    spelled |= {"group": [name or None for name in examples["group_name"]]} if "group_name" in examples else {}
+    labels = {"id": None, "language": language, "group": None, "parts": None}  # which another source's rows may have
     absent = {name: [labels[name]] * len(examples) for name in labels if name in schema.names and name not in examples}
     trained = {"trained_tokens": examples.totals(LOSS_MASK)} if LOSS_MASK in examples.tokens else {}
     return examples.add(
         **trained,
+        number=examples["document"],
         hash=examples["original"],
         truncated=examples["truncated"] | (examples["original"] != examples["hash"]),
         tokens=examples.lengths if examples.tokens else np.zeros(len(examples), np.int64),
@@ -118,7 +124,11 @@ def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[
                 account.units_cut[split] += int(examples["remainder"].sum())
             examples = examples.add(stream=np.full(len(examples), plan.stream(split, feed.source_number)))
             for epoch in epochs:
-                keys = shuffle_keys(examples["identity"], plan.settings.seed, epoch + examples["used"])
+                grouping, uses = ledger.shaping.grouped, epoch + examples["used"]
+                if job.order:
+                    keys = job.order.keys(task.group, examples["place"], uses if grouping else epoch)
+                else:
+                    keys = shuffle_keys(examples["whole" if grouping else "identity"], plan.settings.seed, uses)
                 yield to_arrow(examples.add(key=keys, epoch=np.full(len(examples), epoch)), plan.spool_schema)
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -128,6 +138,7 @@ def _encode_piece(job: _Encoding, task: Task[Piece]) -> tuple[Account, Iterator[
                 account.spellings.look(documents["text"], ledger.shaping.tokenizer)
                 for verdict, count in verdicts.counts().items():
                     account.verdicts[verdict] += count
+                documents = documents.add(place=job.order.places(verdicts)) if job.order else documents
                 count_dropped(documents := whole_steps(_chosen(documents, verdicts, plan)))
                 for split in plan.splits:
                     own = (documents["held_out"] == (split == VALIDATION)).nonzero()[0]
@@ -178,18 +189,23 @@ def _stream_sizes(plan: Plan, samples: list[Sample]) -> np.ndarray:
 
 
 def encode(runner: Runner, plan: Plan, ledgers: JobLedgers, scratch: str) -> Encoded:
-    settings, job = plan.settings, _Encoding(plan, ledgers.judge)
+    settings, joining = plan.settings, None
+    order = InputOrder.of(ledgers) if settings.no_shuffle and settings.has_groups else None
+    job = _Encoding(plan, ledgers.judge, order)
     steps = [key_of("", token_steps(sample.ledger.shaping)) for sample in ledgers.samples]
     unwritten = msgspec.structs.replace(settings, format=(), units_per_shard=None, block_size=None, pad_token=None)
     key = ledgers.key("examples", range(len(plan.feeds)), steps, plan.spool_schema.names, stored(unwritten))
     folder = storage.join(scratch, key)
     tasks = ledgers.splitter.spread([task for sample in ledgers.samples for task in sample.pieces])
     stage = Stage("Encoding", _encode_piece, Account, job, tasks)
-    if settings.no_shuffle:
+    if settings.has_groups:
+        shapings = [(s.ledger.first_slices[0], s.ledger.shaping) for s in ledgers.samples if s.ledger.first_slices]
+        joining = Joining(shapings, plan.layout.token_types if plan.shaping.tokenizer else {}, example_tokens(settings))
+    if settings.no_shuffle and not joining:
         accounts, spools = spool_in_order(runner, stage, folder)
     else:
         accounts, spools = spool_shuffled(
-            runner, stage, folder, _stream_sizes(plan, ledgers.samples), plan.spool_schema
+            runner, stage, folder, _stream_sizes(plan, ledgers.samples), plan.spool_schema, joining
         )
     by_feed: list[dict[int, Account]] = [{} for _ in plan.feeds]
     for (feed_number, number), own in groupby(zip(tasks, accounts, strict=True), lambda pair: pair[0][:2]):

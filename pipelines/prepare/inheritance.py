@@ -111,6 +111,8 @@ class Inheritance:
         """Texts must be made as before to be known again, and ids read as before to be excluded again."""
         options = options_of(MixSource)
         making = [each for each in options.values() if each.makes_text and _same_input(source, earlier)]
+        if earlier.name == source.name or _same_input(source, earlier):
+            making.append(options["group_by"])  # or the rest of a group in validation could be trained on
         wanted = [*_cleaning(MixSource), *making, *[options["id_field"]] * bool(self._job.exclude)]
         return {each.name: value for each, value in _given(earlier, wanted)}
 

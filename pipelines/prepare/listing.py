@@ -16,7 +16,7 @@ from pipelines.execution import Execution
 from pipelines.inputs import Input, files_of, written_before
 from transforms.feeds import Feed, make_feeds, own_validation
 
-_NOT_READING = ("name", "path", "dataset", "split", "language", "max_document_size", "fim")
+_NOT_READING = ("name", "path", "dataset", "split", "language", "max_document_size", "fim", "group_by")
 
 
 def list_feeds(settings: PrepareSettings, chain: list[Phase], execution: Execution) -> tuple[list[Feed], list[Input]]:

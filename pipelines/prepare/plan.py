@@ -65,6 +65,7 @@ class Plan:
             "id": any(source.id_field for source in sources),
             "language": any(source.language_field for source in sources),
             "fields": self.settings.keep_fields,
+            **dict.fromkeys(("group", "parts", "number"), self.settings.has_groups),
             "trained_tokens": self.layout.masks_text,
         }
         tokens = self.layout.token_types if self.shaping.tokenizer else ()
@@ -231,6 +232,8 @@ def make_plan(settings: PrepareSettings, feeds: list[Feed]) -> Plan:
         layout = packed_layout(layout, settings, tokenizer) if settings.pack else layout
         if any(feed.source.gives_special for feed in feeds):
             layout = replace(layout, beside=_beside(layout), eos_in_text=gives_eos(tokenizer, settings.sources))
+        if code_tokens.file is None and any(source.fim and source.group_by for source in settings.sources):
+            layout = replace(layout, eos_in_text=True)
         pad_id = layout.pad_id if layout.pack else None
         tokenizer = replace(tokenizer, pad_id=pad_id, settings=with_chats(tokenizer, chats))
         if holds_ids:

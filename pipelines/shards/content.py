@@ -1,8 +1,11 @@
 """A shard's examples, read from their spools as the formats ask for them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
@@ -10,6 +13,7 @@ from msgspec.structs import replace
 from corpusio.batches.batch import INPUT_IDS, Batch
 from corpusio.batches.columns import from_arrow
 from corpusio.batches.field_types import FieldType
+from corpusio.folders.parts import parts_in
 from corpusio.manifests.counts import MAX_GROUPS
 from corpusio.manifests.manifest import Counts, Layout, Shard
 from corpusio.messages.errors import InputError
@@ -80,7 +84,28 @@ class SpooledBatches:
         shared = self._slices.only(name for name in (*columns, "lines_before") if name not in spooled)
         for batch in self._read(*spooled, even=True):
             batch = batch.add(**{name: values[batch["slice"]] for name, values in shared.columns.items()})
+            batch = batch.compute("parts", self._placed, "parts") if "parts" in batch else batch
             yield batch.add(row=batch["lines_before"] + batch["line"])
+
+    @cached_property
+    def _places(self) -> list[tuple[int, int, int]]:
+        return list(zip(*(self._slices[name].tolist() for name in ("file", "lines_before", "from_byte")), strict=True))
+
+    def _placed(self, spooled: bytes | None) -> bytes | None:
+        """With a file and row for each part, in place of a slice and line."""
+        for part in (parts := parts_in(spooled)):
+            part.file, before, part.from_byte = self._places[part.file]
+            part.row += before
+        return spooled and msgspec.json.encode(parts)
+
+    def parts(self) -> dict[str, int]:
+        """By source that is grouped: how many begin here."""
+        found = Counter[str]()
+        for batch in self._read("slice", "parts") if "parts" in self.columns else ():
+            for source, own in zip(self._slices["source"][batch["slice"]], batch["parts"], strict=True):
+                if own:
+                    found[source] += sum(part.first for part in parts_in(own))
+        return dict(sorted(found.items()))
 
     def lengths(self) -> np.ndarray:
         return np.concatenate([batch["tokens"].astype(np.int32) for batch in self._read("tokens")])

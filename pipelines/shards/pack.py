@@ -34,7 +34,7 @@ class _Packing:
 
 @dataclass(frozen=True)
 class _Share:
-    """A task packs the documents that begin among these examples of a stream. No document lies in two spools."""
+    """A task packs the documents that begin among these examples of a stream. Its spools reach to their end."""
 
     start: int
     stop: int
@@ -45,6 +45,8 @@ def _shares(stream: Stream) -> Iterator[_Share]:
     count = -(-stream.end.rows // tuning.MOST_PACKED_EXAMPLES)
     for start, stop in pairwise(stream.end.rows * n // count for n in range(count + 1)):
         numbers = stream.spools_with(start, stop)
+        while numbers.stop < len(stream.spools) and stream.spools[numbers.stop].continues:
+            numbers = range(numbers.start, numbers.stop + 1)
         whole = stream.parts(stream.rows[numbers.start], stream.rows[numbers.stop])
         yield _Share(start, stop, list(zip(stream.rows[numbers.start : numbers.stop], whole, strict=True)))
 

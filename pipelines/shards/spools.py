@@ -26,6 +26,7 @@ class Spool(Struct, frozen=True):
     rows: int
     units: int
     tokens: int
+    continues: bool = False  # whether it begins inside a document
 
 
 class Spooled(Struct, Generic[R]):
@@ -51,7 +52,8 @@ def write_spools(
             with storage.create(folder, path) as sink, pa.ipc.new_file(sink, table.schema, options=options) as writer:
                 writer.write_table(table)
             units, tokens = (int(table[name].to_numpy().sum()) for name in ("units", "tokens"))
-            result.spools.append(Spool(*label, path, table.nbytes, len(table), units, tokens))
+            continues = "chunk" in table.column_names and table["chunk"][0].as_py() > 0
+            result.spools.append(Spool(*label, path, table.nbytes, len(table), units, tokens, continues))
             result.files.append(sink.written)
 
     for batch in filter(len, batches):

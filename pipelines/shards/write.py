@@ -38,6 +38,7 @@ def _write(writing: Writing, shard: Shard, content: SpooledBatches) -> Shard:
     files = [file for name in layout.formats for file in FORMATS[name].write(writing.output, shard, layout, content)]
     shard.files = [*files, index.write(writing.output, shard, content)]
     shard.counts = content.counts()
+    shard.parts = content.parts()
     shard.languages = content.languages()
     shard.shape = shape_of_rows(content) if TEXT_FORMAT in layout.formats else None
     return shard

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from corpusio import storage
-from corpusio.folders import index
 from corpusio.folders.chain import IndexedShard, Phase, follow
+from corpusio.folders.parts import all_hashes
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.manifests.manifest import MANIFEST, Shard
 from corpusio.messages.errors import StorageError
@@ -37,9 +37,10 @@ def _send(item: IndexedShard | tuple[PreparedFolder, int]) -> Iterator[np.ndarra
         return
     folder, number = item
     allowed = {source.name: math.ceil(source.epochs or source.max_epochs) for source in folder.settings.sources}
-    for batch in folder.index(shard := folder.manifest.shards[number], ["hash", "source"]):
-        rows, sources = np.zeros(len(batch), seen.SENT), batch["source"].dictionary_encode()
-        rows["hash"], rows["key"], rows["piece"] = (hashes := index.column(batch, "hash")), hash_numbers(hashes), number
+    for batch in folder.index(shard := folder.manifest.shards[number], ["hash", "source", "chunk", "parts"]):
+        examples, hashes = all_hashes(batch)
+        rows, sources = np.zeros(len(hashes), seen.SENT), batch["source"].take(examples).dictionary_encode()
+        rows["hash"], rows["key"], rows["piece"] = hashes, hash_numbers(hashes), number
         if shard.split == "train":
             rows["document"] = np.take([allowed.get(s, 1) for s in sources.dictionary.to_pylist()], sources.indices)
         yield rows

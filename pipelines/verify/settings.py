@@ -42,7 +42,7 @@ def _check_dropped(folder: PreparedFolder) -> Iterator[str]:
     """Each document that was read is in a shard or has a reason. Some folders give only a bound."""
     manifest, held = folder.manifest, Counter[str]()
     for shard in manifest.shards:
-        held.update({name: counts.documents for name, counts in shard.counts.items()})
+        held.update({name: shard.rows_of(name) for name in shard.counts})
     for source, account in zip(folder.settings.sources, manifest.sources, strict=True):
         dropped, read = sum(sum(each.dropped.values()) for each in account.splits.values()), account.rows.documents
         repeats = (source.epochs or source.max_epochs) > 1

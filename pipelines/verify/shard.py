@@ -12,6 +12,7 @@ from corpusio import storage
 from corpusio.batches.batch import offsets
 from corpusio.folders import index
 from corpusio.folders.ids import IdReader
+from corpusio.folders.parts import all_hashes
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.folders.rearranged import original_text
 from corpusio.formats.base import Format, TextRow
@@ -24,6 +25,7 @@ from pipelines.engine.stage import Task
 from pipelines.results import Fault
 from pipelines.verify.mask import MaskCheck
 from pipelines.verify.packing import PackingCheck, unpadded
+from pipelines.verify.parts import PartsCheck
 from pipelines.verify.settings import fits_max_length
 from tokenizer.rows import encode_rows
 from tokenizer.spec import TokenizerSpec
@@ -90,6 +92,7 @@ class _ShardCheck:
         }
         self.packing = PackingCheck(shard, self.layout) if self.layout.pack else None
         self.mask = MaskCheck(folder, shard)
+        self.parts, self.has_length = PartsCheck(folder, shard), bool(self.layout.pack or folder.settings.max_length)
         self.text_path = folder.text_path(shard)
         self.rows = folder.rows(shard) if folder.has_text else None
 
@@ -112,10 +115,11 @@ class _ShardCheck:
             lengths.append(columns["tokens"].astype(np.int32))
             self._add_counts(counts, columns)
             columns["fim"] = self.folder.rearranges(columns["source"])
-            full = ~columns["last"] & ~columns["fim"]
+            columns["parts"] = self.parts.read(columns)
+            full = ~columns["last"] & ~columns["fim"] & (self.has_length or ~self.parts.grouped(columns))
             if not fits_max_length(self.folder.settings, columns, full):
                 self.fault(MANIFEST, "the examples were not cut by its max_length and drop_remainder")
-            if shard.split == "train" and contains(self.expected.validation, columns["hash"]).any():
+            if shard.split == "train" and contains(self.expected.validation, all_hashes(batch)[1]).any():
                 self.fault(shard.index_path, "a document of this training shard is also in validation")
             ids = self._check_ids(columns, real := self.packing.real_tokens(columns, full) if self.packing else None)
             self._check_mask(columns, real)
@@ -129,8 +133,10 @@ class _ShardCheck:
 
         all_lengths, total = np.concatenate(lengths), sum(counts.values(), Counts())
         found = (counts, len(all_lengths), total.tokens or 0, getattr(total, self.layout.unit) or 0)
-        if found != (shard.counts, shard.examples, shard.tokens, shard.units) or (
-            self.packing and not self.packing.fits_manifest()
+        if (
+            self.parts.begun != shard.parts
+            or found != (shard.counts, shard.examples, shard.tokens, shard.units)
+            or (self.packing and not self.packing.fits_manifest())
         ):
             self.fault(MANIFEST, f"its counts are not those of {shard.index_path}")
         for format in self.folder.formats:
@@ -195,6 +201,7 @@ class _ShardCheck:
         wrong = np.isin(ids, list(self.expected.control))
         for marked, _ in self._markers(columns):
             wrong[marked] = False
+        wrong[self.parts.token_places(columns, ids)] = False
         if columns["fim"].any():
             wrong[self._fim_places(columns, ids)] = False
         if wrong.any():
@@ -241,10 +248,15 @@ class _ShardCheck:
     ) -> None:
         if [row.source for row in rows] != columns["source"].tolist():
             raise DamagedFile(self.text_path, "its rows are not the examples that the index lists")
-        originals = [original_text(self.folder, row) for row in rows]
+        self.parts.check_texts(columns, rows, self.text_path)
+        named = columns["group"].astype(bool) if "group" in columns else np.zeros(len(rows), bool)
+        originals = [
+            None if own and row.input_ids else original_text(self.folder, row)
+            for row, own in zip(rows, named, strict=True)
+        ]
         first, last = columns["chunk"] == 0, columns["last"]
         texts, alone = [text or "" for text in originals], first & last & [text is not None for text in originals]
-        hashes, whole = hash_texts(texts), alone & ~columns["truncated"]
+        hashes, whole = hash_texts(texts), alone & ~columns["truncated"] & ~named
         exact = np.array([row.input_ids is None for row in rows], bool)
         if self.shard.split == "train" and (whole & contains(self.expected.validation, hashes)).any():
             raise DamagedFile(self.text_path, "a document of this training shard is also in validation")

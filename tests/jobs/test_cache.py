@@ -68,6 +68,7 @@ VALUES = {
     "pack": [32],
     "pad_token": ["<|unk|>"],
     "fim": [0.7],
+    "group_by": ["score"],
     "fim_tokens": ["<|unk|>,<|im_start|>,<|im_end|>"],
     "eos_token": ["<|im_end|>"],
     "units_per_shard": [300],

@@ -184,6 +184,7 @@ def _print_place(found: "InSplit", more: dict[str, str]) -> None:
         "chunk": f"{found.chunk}{', of a document that was cut short' * found.truncated}",
         "example": f"{found.split}:{found.example}",
     }
+    fields |= {name: value for name in ("group", "path") if (value := getattr(found, name)) is not UNSET}
     if found.packed_row is not None:
         fields["example"] += f", in packed row {found.packed_row}"
     for label, value in (fields | more).items():

@@ -8,6 +8,7 @@ from transforms.rules.budget import Budget
 from transforms.rules.decontaminate import Decontaminate
 from transforms.rules.dedup import Copies, Dedup
 from transforms.rules.exclude import Exclude
+from transforms.rules.groups import Groups
 from transforms.rules.near_dedup import NearCopies, NearDedup
 from transforms.rules.seen import Seen
 from transforms.rules.validation import Validation
@@ -25,6 +26,7 @@ RULES: list[type[Rule]] = [
     ValidationOverlap,
     Dedup,
     NearDedup,
+    Groups,
     Budget,
 ]
 

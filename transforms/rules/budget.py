@@ -49,8 +49,14 @@ def _by_epoch(counted: dict[int, int], verdicts: Verdicts) -> np.ndarray:
 
 def _ranked(seed: int, end: _End, verdicts: Verdicts) -> np.ndarray:
     numbers = (units := _units(verdicts, end.epoch)).nonzero()[0]
-    order = ranks(verdicts.rows["identity"][numbers], seed)
+    order = ranks(verdicts.identities[numbers], seed)
     return verdicts.to_send(numbers, _RANKED, rank=order, units=units[numbers])
+
+
+def _by_rank(rows: np.ndarray) -> np.ndarray:
+    """Ascending, with a group's parts added up."""
+    order, owners = np.unique(rows["rank"], return_inverse=True)
+    return np.rec.fromarrays([np.bincount(owners, rows["units"]), order], _RANKED)
 
 
 def _histogram(seed: int, ends: dict[int, _End], verdicts: Verdicts) -> np.ndarray:
@@ -60,7 +66,7 @@ def _histogram(seed: int, ends: dict[int, _End], verdicts: Verdicts) -> np.ndarr
 
 def _bucket(seed: int, ends: dict[int, _End], wanted: dict[int, tuple[int, int]], verdicts: Verdicts) -> np.ndarray:
     rows = _ranked(seed, end := ends[verdicts.feed_number], verdicts)
-    return rows[buckets(rows["rank"], end.buckets) == wanted[verdicts.feed_number][0]]
+    return _by_rank(rows[buckets(rows["rank"], end.buckets) == wanted[verdicts.feed_number][0]])
 
 
 def _allowed(feed: Feed, by_use: list[int], by_epoch: list[int]) -> int:
@@ -126,7 +132,7 @@ class Budget(Rule, frozen=True):
         wanted, cuts = {number: reach(histograms[number], rests[number]) for number in ends}, {}
         work = partial(_bucket, self.seed, ends, wanted)
         for number, rows in ledgers.collect("Selecting", list(ends), work, _RANKED).items():
-            rows = rows[np.argsort(rows["rank"])]
+            rows = _by_rank(rows)
             last, units = reach(rows["units"], wanted[number][1], feeds[number].source.masked)
             cuts[number] = Cut(int(rows["rank"][last]), units)
         return replace(self, by_use=by_use, allowed=allowed, epochs=epochs, cuts=cuts)
@@ -142,9 +148,11 @@ class Budget(Rule, frozen=True):
         whole, cut = self.epochs.get(verdicts.feed_number, 0), self.cuts.get(verdicts.feed_number)
         verdicts.epochs[training] = (whole - used).clip(0)[training]
         if cut:
-            order, training = ranks(verdicts.rows["identity"], self.seed), training & (used <= whole)
-            verdicts.epochs += training & (order <= cut.rank if cut.units else order < cut.rank)
-            verdicts.cap(training & (order == cut.rank) & bool(cut.units), cut.units)
+            order, training = ranks(verdicts.identities, self.seed), training & (used <= whole)
+            (before, saved), units = verdicts.joined(whole), verdicts.units(whole)
+            at_cut, room = training & (order == cut.rank), cut.units - before  # a whole group has that rank
+            verdicts.epochs += (training & (order < cut.rank)) | (at_cut & ((room > 0) | (room == units)))
+            verdicts.cap(at_cut & (room > 0) & (room < units), room + saved)
         verdicts.give(SEEN, (verdicts.epochs == 0) & (used >= max(1, whole + bool(cut))))
         verdicts.give(OVER_BUDGET, verdicts.epochs == 0)
 

@@ -97,6 +97,7 @@ class Exclude(Rule, frozen=True):
         """Each column that may be listed, and where it is."""
         columns = [(verdicts.rows["hash"], self.hashes)]
         columns += [(verdicts.originals, self.hashes)] if verdicts.feed.own_validation else []
+        columns += [(verdicts.rows["group"], self.hashes)] if verdicts.feed.source.group_by else []
         columns += [(verdicts.rows["id_hash"], self.ids)] if self.by_id else []
         return [(column, load_shared(url, HASH, HashSet).contains(column)) for column, url in columns]
 

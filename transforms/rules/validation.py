@@ -13,7 +13,8 @@ from corpusio.storage.row_files import load_shared
 from transforms.hashing import HashSet, contains, grouped
 from transforms.identity import ranks, validation_keys
 from transforms.rules.base import Cut, Ledgers, Regrouping, Rule, TooSmall, reach
-from transforms.rules.verdicts import OVER_BUDGET, TRAIN, VALIDATION, VALIDATION_COPY, Verdicts
+from transforms.rules.validation_groups import choose_groups
+from transforms.rules.verdicts import OVER_BUDGET, TRAIN, VALIDATION, VALIDATION_COPY, VALIDATION_GROUP, Verdicts
 
 _RANK = np.dtype("<u8")
 _CANDIDATE = row_type("hash", "units", key="<u8", rank=_RANK, feed="<i4", original=HASH)
@@ -41,8 +42,15 @@ def _candidates(seed: int, shares: dict[int, float], verdicts: Verdicts) -> np.n
     return _distinct(verdicts.to_send(numbers, _CANDIDATE, feed=verdicts.feed_number, **columns))
 
 
+def _groups(verdicts: Verdicts) -> np.ndarray:
+    return np.unique(verdicts.rows["group"][verdicts.having(TRAIN)])
+
+
 class Validation(Rule, frozen=True):
-    reasons = {VALIDATION_COPY: "Same text as a validation document"}
+    reasons = {
+        VALIDATION_COPY: "Same text as a validation document",
+        VALIDATION_GROUP: "In a group that validation has",
+    }
 
     seed: int
     chosen: str = ""  # where the ranks of its documents are, sorted
@@ -74,8 +82,18 @@ class Validation(Rule, frozen=True):
         taken, cuts = dict.fromkeys(budgets, 0), {}
         chosen, barred = [np.empty(0, _RANK)], [np.empty(0, HASH)]
         send = partial(_candidates, self.seed, shares)
+        with_groups = [number for number in budgets if ledgers.feeds[number].source.group_by]
+        if whole := [number for number in with_groups if budgets[number] is None]:
+            barred += ledgers.collect("Choosing validation", whole, _groups, HASH).values()
+        for number in with_groups:
+            if budget := budgets[number]:
+                choice = choose_groups(ledgers, number, budget, shares[number])
+                taken[number], cuts = choice.units, cuts | ({number: choice.cut} if choice.cut else {})
+                chosen.append(np.array(choice.ranks, _RANK))
+                barred.append(np.array(list(choice.barred), HASH))
+        by_rows = [number for number, budget in budgets.items() if number not in with_groups or budget is None]
         for part in ledgers.regroup(
-            Regrouping("Choosing validation", list(budgets), send, _CANDIDATE, partial(map, _distinct), _CANDIDATE)
+            Regrouping("Choosing validation", by_rows, send, _CANDIDATE, partial(map, _distinct), _CANDIDATE)
         ):
             for number, members in grouped(part["feed"]):
                 if number in cuts:
@@ -87,7 +105,7 @@ class Validation(Rule, frozen=True):
                     rows, cuts[number] = rows[: last + bool(units)], Cut(int(rows["rank"][last]), units)
                 chosen.append(rows["rank"].copy())
                 barred += [rows["hash"].copy(), rows["original"][rows["original"] != rows["hash"]]]
-        short = {number: taken[number] for number, budget in budgets.items() if budget and number not in cuts}
+        short = {number: taken[number] for number, budget in budgets.items() if budget and taken[number] < budget}
         ranks_url, hashes_url = (ledgers.share(np.sort(np.concatenate(each))) for each in (chosen, barred))
         return replace(self, chosen=ranks_url, barred=hashes_url, cuts=dict(sorted(cuts.items())), short=short)
 
@@ -103,6 +121,8 @@ class Validation(Rule, frozen=True):
         verdicts.give(VALIDATION_COPY, barred & (not feed.own_validation))
         # Now, or what will not be trained on could displace its copies in other sources.
         verdicts.give(OVER_BUDGET, feed.own_validation or feed.source.weight == 0)
+        if feed.source.group_by:
+            verdicts.give(VALIDATION_GROUP, load_shared(self.barred, HASH, HashSet).contains(verdicts.rows["group"]))
         if cut := self.cuts.get(verdicts.feed_number):
             verdicts.cap(verdicts.having(VALIDATION) & (order == cut.rank), cut.units)
 

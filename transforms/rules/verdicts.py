@@ -12,7 +12,8 @@ from corpusio.storage.row_files import load_own, load_shared
 from transforms.feeds import Feed
 
 TRAIN, VALIDATION = "train", "validation"  # any other verdict is a reason to leave a document out
-VALIDATION_COPY, OVER_BUDGET = "validation_copy", "over_budget"  # more than one rule gives these
+# More than one rule gives these.
+VALIDATION_COPY, VALIDATION_GROUP, OVER_BUDGET = "validation_copy", "validation_group", "over_budget"
 BARRED = "excluded", "contaminated", "validation_overlap"  # no copy may take the place of such a document
 NUMBERS: dict[str, Any] = {"piece": "<i4", "document": "<u4"}  # which lead a row back to its document
 MARK = np.dtype(list(NUMBERS.items()))
@@ -34,6 +35,7 @@ class Verdicts:
     def __post_init__(self) -> None:
         self.epochs = np.ones(len(self.rows), np.int32)
         self.earlier = np.zeros(len(self.rows), _EARLIER)  # what the folders before this one did with each text
+        self.joining: np.ndarray | None = None  # by row and epoch: see `joined`
         self.rule = 0  # the number of the one that is judging
         self.given_by = np.zeros(len(self.rows), np.uint8)
         self._codes, self._names = np.zeros(len(self.rows), np.uint8), [TRAIN]
@@ -43,10 +45,25 @@ class Verdicts:
         """The hash of each whole document, of which validation from a prepared folder may hold a part."""
         return self.rows["original" if self.feed.own_validation else "hash"]
 
+    @property
+    def identities(self) -> np.ndarray:
+        """Of each row's group, or else its own."""
+        return self.rows["whole" if self.feed.source.group_by else "identity"]
+
+    @property
+    def in_groups(self) -> np.ndarray:
+        """Under --group-by, whether each row has a value."""
+        return self.rows["group"] != self.rows["hash"]
+
+    def joined(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The units of each row's group that come before it, and those that the row loses by following them."""
+        own = np.zeros((len(self.rows), 2), np.int64) if self.joining is None else self.joining[:, epoch]
+        return own[:, 0], own[:, 1]
+
     def units(self, epoch: int) -> np.ndarray:
         """What each row gives in an epoch of the chain."""
         differs = epoch and "later" in (self.rows.dtype.names or ())
-        return (self.rows["later"][:, epoch - 1] if differs else self.rows["units"]).clip(0)
+        return (self.rows["later"][:, epoch - 1] if differs else self.rows["units"]).clip(0) - self.joined(epoch)[1]
 
     def having(self, *verdicts: str) -> np.ndarray:
         return np.array([name in verdicts for name in self._names])[self._codes]
@@ -57,8 +74,8 @@ class Verdicts:
         where = where & self.having(*instead_of)
         self._codes[where], self.given_by[where] = self._names.index(verdict), self.rule
 
-    def cap(self, where: np.ndarray, units: int) -> None:
-        self.caps |= dict.fromkeys(where.nonzero()[0].tolist(), units)
+    def cap(self, where: np.ndarray, units: np.ndarray | int) -> None:
+        self.caps |= zip(where.nonzero()[0].tolist(), np.broadcast_to(units, where.shape)[where].tolist(), strict=True)
 
     def counts(self) -> dict[str, int]:
         return {self._names[code]: count for code, count in enumerate(np.bincount(self._codes).tolist()) if count}

@@ -13,6 +13,7 @@ from transforms.steps.loss import DropUntaught, FinishMask, FollowEdits, MarkLos
 from transforms.steps.named import NamedStep
 from transforms.steps.numbering import DropEmpty, Limit, Number
 from transforms.steps.own.step import OwnStep
+from transforms.steps.parts import AddHeaders, DescribeParts, ReadGroup
 from transforms.steps.stock import STOCK_STEPS, stock_parts
 from transforms.steps.text import FillTemplate, MakeText, ReadText
 from transforms.steps.tokens import AddMarkers, MakeIds, Unmark
@@ -35,6 +36,7 @@ TEXT_STEPS: list[type[TextStep]] = [
     # A new step goes here, where --where sees its result.
     Where,
     ReadLanguage,
+    ReadGroup,
 ]
 # Under --unit tokens the ids are cut. Under any other unit the text is, and each chunk is then tokenized.
 TOKEN_STEPS: list[type[TokenStep]] = [
@@ -48,8 +50,14 @@ TOKEN_STEPS: list[type[TokenStep]] = [
     CutIds,
     FinishMask,
 ]
-# What a source with --fim has in place of some of those.
-_FOR_CODE: dict[type, list[type[TokenStep]]] = {MakeIds: [CutMiddles], Trim: [], AddMarkers: [Rearrange], CutIds: []}
+# What a source with --fim or --group-by has in place of some of those.
+_FOR_CODE: dict[type, list[type[TokenStep]]] = {
+    CutText: [AddHeaders, CutText],
+    MakeIds: [CutMiddles],
+    Trim: [],
+    AddMarkers: [Rearrange],
+    CutIds: [DescribeParts],
+}
 
 
 def named_steps(source: Source) -> list[NamedStep]:
@@ -80,7 +88,7 @@ def text_steps(source: Source) -> list[TextStep]:
 
 
 def token_steps(shaping: Shaping) -> list[TokenStep]:
-    kinds = [own for kind in TOKEN_STEPS for own in (_FOR_CODE if shaping.fim else {}).get(kind, [kind])]
+    kinds = [own for kind in TOKEN_STEPS for own in (_FOR_CODE if shaping.is_code else {}).get(kind, [kind])]
     return [step for kind in kinds if (step := kind.of(shaping)) is not None]
 
 

@@ -113,7 +113,8 @@ class Shaping:
     keep_text: bool = True
     seed: int = 0
     code_tokens: CodeTokens = field(default_factory=CodeTokens)
-    fim: float = 0  # a source's
+    fim: float = 0  # these two are a source's
+    grouped: bool = False
     has_mask: bool = False  # whether any source of the job is masked
     masked: bool = False  # whether this one is. Its examples are then never cut
 
@@ -121,9 +122,18 @@ class Shaping:
     def markers(self) -> int:
         return len(self.prefix) + len(self.suffix)
 
+    @property
+    def is_code(self) -> bool:
+        return bool(self.fim) or self.grouped
+
+    @property
+    def markers_part_files(self) -> bool:
+        """With no token for a file, only the end of text can show a model where a middle ends."""
+        return bool(self.fim) and self.grouped and self.code_tokens.file is None
+
     def for_source(self, source: MixSource) -> "Shaping":
         tokenizer = self.tokenizer and self.tokenizer.for_source(source)
-        return replace(self, tokenizer=tokenizer, fim=source.fim, masked=source.masked)
+        return replace(self, tokenizer=tokenizer, fim=source.fim, grouped=bool(source.group_by), masked=source.masked)
 
 
 class TokenStep(Step, frozen=True):

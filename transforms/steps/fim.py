@@ -1,6 +1,7 @@
 """--fim: cutting examples in three, and writing the middle last.
 
-Every chunk is an example in its own right. It ends between two characters, and has its own markers.
+Every chunk is an example in its own right. It ends between two characters, and has its own markers and header.
+The parts of --group-by come this way too, at a rate of 0 if they are not to be rearranged.
 """
 
 from dataclasses import replace
@@ -36,6 +37,7 @@ class CutMiddles(TokenStep, frozen=True):
     """Makes ids, in the order of the text. It needs each row's `identity` and `use`, which is its epoch in the chain.
 
     An example gets `order`, `cuts` in its text, and `fragments`: how many ids its prefix, middle and suffix have.
+    `uncapped` is the tokens that all its document's examples had, before a budget took any.
     """
 
     sizes = True
@@ -52,7 +54,7 @@ class CutMiddles(TokenStep, frozen=True):
         if shaping.tokenizer is None:
             return None
         by_tokens = shaping.unit == "tokens"
-        length = shaping.max_length if by_tokens else None
+        length = shaping.max_length if by_tokens and shaping.fim else None
         return cls(shaping.fim, shaping.seed, shaping.tokenizer, shaping.markers, length, by_tokens)
 
     def _ids(self, texts: list[str], opens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,30 +68,32 @@ class CutMiddles(TokenStep, frozen=True):
         return encoded.tokens[INPUT_IDS], sizes
 
     def _cut(self, chunks: Batch) -> Batch:
-        orders, cuts = fim_picks(
-            chunks["identity"], self.seed, chunks["use"], chunks["chunk"], lengths(chunks["text"]), self.rate
-        )
+        chars, headers = (lengths(chunks["text"]) - chunks["head"]).clip(0), lengths(chunks["header"])
+        orders, cuts = fim_picks(chunks["identity"], self.seed, chunks["use"], chunks["chunk"], chars, self.rate)
+        cuts = np.column_stack([0 * chars, cuts]) + chunks["head"][:, None]
         spans = zip(chunks["text"], cuts.tolist(), strict=True)
-        texts = [fragment for text, (a, b) in spans for fragment in (text[:a], text[a:b], text[b:])]
-        begins = (chunks["chunk"] == 0) | (not self.counts_tokens)
-        opens = np.column_stack([begins, begins[:, None] & (cuts == 0)])
+        texts = [fragment for text, (a, b, c) in spans for fragment in (text[a:b], text[b:c], text[c:])]
+        opens = (((chunks["chunk"] == 0) | (not self.counts_tokens)) & (headers == 0))[:, None] & (cuts == 0)
         ids, sizes = self._ids(texts, opens.ravel())
         own = (sizes := sizes.reshape(-1, 3)).sum(axis=1)
         return replace(chunks, tokens={INPUT_IDS: ids}, bounds=offsets(own)).add(
-            order=orders, cuts=cuts, fragments=sizes, size=own + self.markers + ADDED * (orders != PLAIN)
+            order=orders, cuts=cuts, fragments=sizes, size=own + headers + self.markers + ADDED * (orders != PLAIN)
         )
 
     def _chunks(self, documents: Batch, attempt: int) -> Batch:
         """Their ids say about where to cut. Each attempt leaves more room."""
-        free, table, texts = (self.max_length or 0) - self.markers - ADDED, widths(self.tokenizer), []
-        room = max(free - _SPARE * 2.0**attempt, max(free, 1) * 0.75 ** (attempt + 1))
-        for row, text in enumerate(documents["text"]):
-            ends = offsets(table[documents.tokens_of(row)])
+        free, table = (
+            (self.max_length or 0) - self.markers - ADDED - lengths(documents["header"]),
+            widths(self.tokenizer),
+        )
+        rooms, texts = np.maximum(free - _SPARE * 2.0**attempt, free.clip(1) * 0.75 ** (attempt + 1)), []
+        for row, (whole, at, room) in enumerate(zip(documents["text"], documents["head"], rooms, strict=True)):
+            head, text, ends = whole[:at], whole[at:], offsets(table[documents.tokens_of(row)])
             if room < 1:  # so that at last each character is alone
                 places = np.arange(0, len(text), max(1, int(room * len(text) / len(ends))))
             else:
                 places = ends[: -1 : int(room)] * len(text) // max(int(ends[-1]), 1)
-            texts.append([text[a:b] for a, b in pairwise(sorted({0, *places.tolist(), len(text)}))])
+            texts.append([head + text[a:b] for a, b in pairwise(sorted({0, *places.tolist(), len(text)}))])
         counts = lengths(texts)
         owners = np.repeat(np.arange(len(texts)), counts)
         chunk = np.arange(len(owners)) - offsets(counts)[owners]
@@ -112,7 +116,7 @@ class CutMiddles(TokenStep, frozen=True):
                     (self.markers < chunks["cap"]) & (chunks["cap"] < NO_CAP) & (_per_owner(owners, ends_well) == 0)
                 )
             done.append(chunks.take((~again).nonzero()[0]))
-            again &= _per_owner(owners, over & (lengths(chunks["text"]) == 1)) == 0
+            again &= _per_owner(owners, over & (lengths(chunks["text"]) == chunks["head"] + 1)) == 0
             pending = pending.take(np.isin(pending["owner"], owners[again]).nonzero()[0])
         return (joined := Batch.join(done)).take(np.argsort(joined["owner"], kind="stable"))
 
@@ -126,23 +130,31 @@ class CutMiddles(TokenStep, frozen=True):
         """A budget takes the end of the text, so what is left is still a whole example."""
         rooms = self._rooms(chunks)
         chunks = chunks.add(
-            truncated=_per_owner(chunks["owner"], rooms < chunks["size"]) > 0, room=rooms - self.markers
+            truncated=_per_owner(chunks["owner"], rooms < chunks["size"]) > 0,
+            room=rooms - self.markers,
+            uncapped=_per_owner(chunks["owner"], chunks["size"]),
         )
         chunks = chunks.take((chunks["room"] > 0).nonzero()[0])
         if not len(cut := (chunks["room"] + self.markers < chunks["size"]).nonzero()[0]):
             return chunks
-        orders = np.where((chunks["room"] > ADDED), chunks["order"], PLAIN)
-        ends = np.minimum(chunks["fragments"].cumsum(axis=1), (chunks["room"] - ADDED * (orders != PLAIN))[:, None])
-        starts, texts = chunks.bounds[:-1], list(chunks["text"])
+        rooms, starts = chunks["room"] - lengths(chunks["header"]), chunks.bounds[:-1]
+        orders = np.where((rooms > ADDED) | (chunks["room"] + self.markers >= chunks["size"]), chunks["order"], PLAIN)
+        ends = np.minimum(chunks["fragments"].cumsum(axis=1), (rooms - ADDED * (orders != PLAIN)).clip(0)[:, None])
         chunks = chunks.splice(np.column_stack([starts, starts + ends[:, -1]])[:, None])
+        texts, headers, spelled = (list(chunks[name]) for name in ("text", "header", "spelled"))
+        decode, leads = get_encoder(self.tokenizer).decode, np.minimum(chunks["lead"], chunks["room"])
         for row in cut.tolist():
-            texts[row] = get_encoder(self.tokenizer).decode(chunks.tokens_of(row))
-        size = ends[:, -1] + self.markers + ADDED * (orders != PLAIN)
-        return chunks.add(order=orders, fragments=np.diff(ends, prepend=0), text=texts, size=size)
+            texts[row] = texts[row][: chunks["head"][row]] + decode(chunks.tokens_of(row))
+            if rooms[row] < 0:
+                texts[row], headers[row] = "", headers[row][: chunks["room"][row]]
+                spelled[row] = tuple(map(decode, np.split(np.array(headers[row]), [leads[row]])))
+        size = ends[:, -1] + lengths(headers) + self.markers + ADDED * (orders != PLAIN)
+        chunks = chunks.add(text=texts, header=headers, spelled=spelled, lead=leads)
+        return chunks.add(order=orders, fragments=np.diff(ends, prepend=0), size=size)
 
     def __call__(self, batch: Batch) -> Batch:
         if not self.counts_tokens:
-            return self._cut(batch)
+            return (chunks := self._cut(batch)).add(uncapped=chunks["size"])
         rows, zeros = np.arange(len(batch)), np.zeros(len(batch), np.int64)
         batch = batch.add(owner=rows, chunk=zeros, remainder=zeros, cap=batch.columns.get("cap", zeros + NO_CAP))
         chunks = self._fitted(replace(batch, dropped=()))
@@ -154,7 +166,7 @@ class CutMiddles(TokenStep, frozen=True):
 
 
 class Rearrange(TokenStep, frozen=True):
-    """Puts the fragments in their order, among the three tokens and the markers."""
+    """Puts the fragments in their order, among the header, the three tokens and the markers."""
 
     tokens: CodeTokens
     prefix: tuple[int, ...]
@@ -174,34 +186,39 @@ class Rearrange(TokenStep, frozen=True):
     def _counted(self, batch: Batch, segmenter: Segmenter) -> Batch:
         """A document's text is counted whole, with its first example."""
         firsts, texts = (batch["chunk"] == 0).nonzero()[0], batch["text"]
-        wholes = ["".join(texts[a:b]) for a, b in pairwise([*firsts.tolist(), len(batch)])]
+        spans, heads = pairwise([*firsts.tolist(), len(batch)]), batch["head"].tolist()
+        wholes = [texts[a] + "".join([text[heads[a] :] for text in texts[a + 1 : b]]) for a, b in spans]
         counts = {name: np.zeros(len(batch), np.int64) for name in ("bytes", "chars", "words")}
         for name, values in count_text(wholes, segmenter)._asdict().items():
             counts[name][firsts] = values
         exact = (batch["chunk"] == 0) & batch["last"] & ~batch["truncated"] & (not self.always_ids)
         return batch.add(exact=exact, **counts)
 
-    def _spelled(self, text: str, order: int, cuts: list[int]) -> str:
+    def _spelled(self, header: tuple[str, str], text: str, order: int, cuts: list[int]) -> str:
         if order == PLAIN:
-            return text
-        (pre, _), (suf, _), (mid, _) = self.tokens.fim
-        start = cuts[0] * (order != SUFFIX_FIRST)
-        return f"{pre}{text[:start]}{suf}{text[cuts[1] :]}{mid}{text[start : cuts[1]]}"
+            return "".join((*header, text))
+        ((pre, _), (suf, _), (mid, _)), (head, middle, suffix) = self.tokens.fim, cuts
+        middle = head if order == SUFFIX_FIRST else middle
+        return "".join((*header, text[:head], pre, text[head:middle], suf, text[suffix:], mid, text[middle:suffix]))
 
     def __call__(self, batch: Batch) -> Batch:
         batch = self._counted(batch, self.segmenter) if self.segmenter else batch
         moved, starts, stops = batch["order"] != PLAIN, batch.bounds[:-1], batch.bounds[1:]
         middles = starts + batch["fragments"][:, 0] * (batch["order"] != SUFFIX_FIRST)
         suffixes = stops - batch["fragments"][:, 2]
-        inserted = [self.prefix, *([id] for _, id in self.tokens.fim), self.suffix]
-        opening, pre, suf, mid, closing = pairwise(batch.bounds[-1] + offsets(lengths(inserted)))
-        spans = np.empty((len(batch), 8, 2), np.int64)
-        places = opening, pre, (starts, middles), suf, (suffixes, stops), mid, (middles, suffixes), closing
+        inserted = [self.prefix, *([[id] for _, id in self.tokens.fim] or [[]] * ADDED), self.suffix, *batch["header"]]
+        bounds = batch.bounds[-1] + offsets(lengths(inserted))
+        (opening, pre, suf, mid, closing), header = pairwise(bounds[:6]), (bounds[5:-1], bounds[6:])
+        spans = np.empty((len(batch), 9, 2), np.int64)
+        places = opening, header, pre, (starts, middles), suf, (suffixes, stops), mid, (middles, suffixes), closing
         for number, (start, stop) in enumerate(places):
             spans[:, number, 0], spans[:, number, 1] = start, stop
-        spans[~moved, 1:-1] = 0
-        spans[~moved, 1] = np.column_stack([starts, stops])[~moved]
-        batch = batch.splice(spans, [id for own in inserted for id in own]).add(exact=batch["exact"] & ~moved)
+        spans[~moved, 2:-1] = 0
+        spans[~moved, 2] = np.column_stack([starts, stops])[~moved]
+        batch = batch.splice(spans, [id for own in inserted for id in own])
+        in_group = lengths(batch["group_name"]) > 0 if "group_name" in batch else False
+        batch = batch.add(exact=batch["exact"] & ~(moved | in_group))
         if not self.keep_text:
             return batch
-        return batch.add(text=list(map(self._spelled, batch["text"], batch["order"].tolist(), batch["cuts"].tolist())))
+        texts = map(self._spelled, batch["spelled"], batch["text"], batch["order"].tolist(), batch["cuts"].tolist())
+        return batch.add(text=list(texts))

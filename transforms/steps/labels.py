@@ -17,6 +17,15 @@ _ID_REMEDY = "Set --id-field to the one holding the id."
 _LANGUAGE_REMEDY = "Set --language-field to the one holding a tag such as en or tha_Thai."
 
 
+def label(value: Any) -> str | int | None:
+    """Of a value that is no list or object."""
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, str | int):
+        return parsed(value)
+    return None if comparable(value) is None else msgspec.json.encode(value).decode()  # NaN is a table's gap
+
+
 class ReadId(TextStep, frozen=True):
     id_field: str
 
@@ -27,11 +36,7 @@ class ReadId(TextStep, frozen=True):
         value = field_of(row, self.id_field, _ID_REMEDY)
         if kind := KINDS.get(type(value)):
             raise BadRow(f"{self.id_field!r} is {kind}, not an id. Set --id-field to a string or a number.")
-        if isinstance(value, bytes):
-            return base64.b64encode(value).decode()
-        if isinstance(value, str | int):
-            return parsed(value)
-        return None if comparable(value) is None else msgspec.json.encode(value).decode()  # NaN is a table's gap
+        return label(value)
 
     def __call__(self, batch: Batch) -> Batch:
         return batch.compute("id", self._id, "fields")
