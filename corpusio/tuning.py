@@ -42,7 +42,7 @@ FIRST_RETRY_SECONDS = 0.25  # most failures of a store are over by then
 ROW_BLOCK_BYTES = 4 << 20  # of a file of rows that are held at once
 
 # The loader
-MOST_OPEN_SHARDS = 32  # in one process. Each takes up to three file descriptors
+MOST_OPEN_SHARDS = 16  # in one process. Each takes up to three file descriptors
 PREFETCHED_TOKENS = 1 << 21  # of a rank, that one turn of its thread reads, so that turns are few
 PREFETCHED_STEPS = 256  # in one turn, at most
 

@@ -69,10 +69,11 @@ for step, arrays in zip(range(args.resume, args.stop or len(loader)), loader.ite
     # The mean is over the targets of all ranks, so that it does not depend on how many they are.
     dist.all_reduce(totals := torch.stack([loss.detach(), (batch["targets"] != -100).sum()]))
     (loss * world_size / totals[1].clamp(min=1)).backward()
+    norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
     optimizer.zero_grad()
     if rank == 0:
-        print(f"step {step} loss {totals[0] / totals[1]:.4f}", flush=True)
+        print(f"step {step} loss {totals[0] / totals[1]:.4f} gradient {norm:.1f}", flush=True)
         if (step + 1) % 10 == 0:
             os.makedirs(args.checkpoints, exist_ok=True)
             saved = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}

@@ -24,6 +24,10 @@ def own_folder(parent: str) -> str:
     return os.path.join(parent, f"tokenloom-loader-{os.getuid()}")
 
 
+def _is_private(folder: str) -> bool:
+    return (status := os.lstat(folder)).st_uid == os.getuid() and not status.st_mode & 0o022
+
+
 def _try_alone(file: FileIO) -> bool:
     with suppress(BlockingIOError):
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -41,7 +45,7 @@ def _discard(file: FileIO) -> None:
 def sweep(folder: str) -> None:
     """Remove the files that nobody holds."""
     with suppress(OSError):
-        for name in os.listdir(folder) if os.lstat(folder).st_uid == os.getuid() else ():
+        for name in os.listdir(folder) if _is_private(folder) else ():
             with suppress(OSError), FileIO(os.path.join(folder, name), "r+") as file:
                 if _try_alone(file):
                     os.utime(file.fileno())  # for whoever is waiting to share it
@@ -66,7 +70,7 @@ def hold(folder: str, name: str, fill: Fill, holder: object) -> FileIO:
     """The whole file, which is held for as long as `holder` lives."""
     try:
         os.makedirs(folder, 0o700, exist_ok=True)
-        if (status := os.lstat(folder)).st_uid != os.getuid() or status.st_mode & 0o022:
+        if not _is_private(folder):
             raise StorageError(f"Others can write to {folder}. Remove it, or give the loader another `cache`.")
         sweep(folder)
         while True:

@@ -144,9 +144,9 @@ def resolve(settings: PrepareSettings) -> PrepareSettings:
             and unit != "tokens"
             and any(source.chat and not source.masked for source in settings.sources)
         ),
-        "--seen holds only for a trainer that reads the shards in order, as llm.c's Python scripts and modded-nanogpt "
-        "do. If yours did, add --in-order. Megatron, OLMo-core, LitGPT and llm.c's C trainer shuffle: after one of "
-        "those, leave out --seen, so that the whole folder counts as trained on.": (
+        "--seen holds only for a trainer that reads the shards in order, as tokenloom.Loader, llm.c's Python scripts "
+        "and modded-nanogpt do. If yours did, add --in-order. Megatron, OLMo-core, LitGPT and llm.c's C trainer "
+        "shuffle: after one of those, leave out --seen, so that the whole folder counts as trained on.": (
             settings.seen is not None and not settings.in_order
         ),
         "--max-length cannot count documents. Choose another --unit.": unit == "documents" and settings.max_length,

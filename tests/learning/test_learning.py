@@ -167,10 +167,26 @@ def check_as_if_alone(trainer, rows, documents):
     assert together.item() == pytest.approx(expected.item(), abs=1e-5)
 
 
-@pytest.mark.parametrize("script", ["train.py", "sft.py"])
-def test_the_guide_trains_on_packed_rows(folder_of, monkeypatch, script):
+def test_the_guide_trains_on_the_loaders_rows(folder_of, monkeypatch):
     folder = folder_of("only eos", pack=SIZE)
-    trainer, found = run_guide(folder, script, "llama", monkeypatch), Counter()
+    trainer, found = run_guide(folder, "trainer.py", "llama", monkeypatch), Counter()
+
+    def documents(batch):
+        ids, labels, first = batch["input_ids"][0], batch["labels"][0], batch["position_ids"][0] == 0
+        runs = np.diff([*first.nonzero()[:, 0].tolist(), len(ids)])
+        pairs = zip(cut(ids.tolist(), runs), cut(labels.tolist(), runs), strict=True)
+        return [own for own, learned in pairs if own[1:] and learned == (NO_LOSS, *own[1:])]
+
+    for batch in trainer.get_train_dataloader():
+        found.update(documents(batch))
+    assert found == {own: count for own, count in folder.chunks("train", SIZE).items() if own[1:]}
+    rows = [row for row in trainer.train_dataset if (row["labels"] == NO_LOSS).any()][:2]
+    check_as_if_alone(trainer, rows, documents(trainer.data_collator(rows)))
+
+
+def test_the_guide_trains_on_packed_rows_with_trl(folder_of, monkeypatch):
+    folder = folder_of("only eos", pack=SIZE)
+    trainer, found = run_guide(folder, "sft.py", "llama", monkeypatch), Counter()
     for batch in trainer.get_train_dataloader():
         ids, labels, first = batch["input_ids"][0], batch["labels"][0], batch["position_ids"][0] == 0
         assert labels.tolist() == ids.masked_fill(first, NO_LOSS).tolist()
@@ -180,7 +196,7 @@ def test_the_guide_trains_on_packed_rows(folder_of, monkeypatch, script):
     check_as_if_alone(trainer, rows, [own for row in rows for own in cut(row["input_ids"], row["seq_lengths"])])
 
 
-@pytest.mark.parametrize("script", ["train.py", "sft.py"])
+@pytest.mark.parametrize("script", ["trainer.py", "sft.py"])
 @pytest.mark.parametrize("model", list(MODELS)[1:])
 def test_the_guide_stops_a_model_that_mixes_documents(folder_of, monkeypatch, script, model):
     # TRL's collator says more of a row's bounds, so that some models refuse by themselves.

@@ -26,7 +26,7 @@ def losses(folder, ranks, *flags):
         list(map(str, command)), cwd=folder.parent, env=env, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stderr
-    return {int(step): float(loss) for step, loss in re.findall(r"^step (\d+) loss (\S+)$", done.stdout, re.MULTILINE)}
+    return {int(step): float(loss) for step, loss in re.findall(r"^step (\d+) loss (\S+) ", done.stdout, re.MULTILINE)}
 
 
 def test_the_example_learns_on_two_ranks_and_resumes_on_one_with_the_same_losses(tmp_path, bpe):
