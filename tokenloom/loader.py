@@ -190,7 +190,8 @@ class Loader:
                 found = coming.result()
                 coming = thread.submit(self._read_some, steps[first + count :][:count])
                 for step in steps[first:][:count]:
-                    yield make_batch(found.pop(step, None) or self._read(step), self.columns, self.sequence_length)
+                    tokens = found.pop(step) if step in found else self._read(step)
+                    yield make_batch(tokens, self.columns, self.sequence_length)
         finally:
             thread.shutdown(wait=False, cancel_futures=True)
 

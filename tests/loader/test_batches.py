@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import tokenloom
 from tests.fixtures import EOS
@@ -86,6 +87,20 @@ def test_iterating_gives_the_steps_from_any_one(plain, tune, start):
     assert flat(loader.iterate(start)) == flat(loader[step] for step in range(start, len(loader)))
     assert list(loader.iterate(len(loader))) == []
     assert flat([pickle.loads(pickle.dumps(loader))[np.int64(start)]]) == flat([loader[start]])
+
+
+@pytest.mark.long
+def test_wide_ids_and_long_documents(tmp_path):
+    words = {f"w{number}": number for number in range(70_000)}
+    tokenizer = Tokenizer(models.WordLevel(words, unk_token="w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(["<|eos|>"])
+    tokenizer.save(str(path := tmp_path / "tokenizer.json"))
+    data = write_jsonl(tmp_path / "in.jsonl", [" ".join(list(words)[-count:]) for count in (900, 700, 1500)])
+    options = {"tokenizer": path, "eos_token": "<|eos|>", "format": ALL_FORMATS, "units_per_shard": 1000}
+    tokenloom.prepare(data, out := tmp_path / "out", **options)
+    assert [everything(out, 1024, format=format) for format in ID_FORMATS] == [expected(out, 1024)] * 7
+    assert Loader(out, sequence_length=8, batch_size=1).vocab_size == 70_001 == max(expected(out, 8)["labels"]) + 1
 
 
 def test_a_list_of_folders_is_read_as_one(plain, packed):
