@@ -95,7 +95,8 @@ def _rows(
                 raise ValueError("a record does not end where its length says")
             has_pages |= page is not None
             has_others |= record.rec_type != "warcinfo"
-            yield number, page, record.length, number
+            unpacked_size = len(page[source.text_field or "text"]) if isinstance(page, html.Page) else record.length
+            yield number, page, unpacked_size, number
             number += 1
             headers.renew()
         if whole and has_others and not has_pages:

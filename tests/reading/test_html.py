@@ -11,9 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corpusio.messages.errors import InputError, UsageError
+from corpusio.readers import read_rows
 from corpusio.readers.html import Flaw, html_of_response
 from corpusio.readers.pieces import plan_pieces
+from corpusio.readers.rows import Wanted
 from corpusio.settings.source import Source, StepCall
+from corpusio.sources.files import Piece, Slice
 from corpusio.sources.listing import list_source
 from tests.crawls import HTML, crawl, page, record, response
 from tests.helpers import sentences
@@ -112,6 +115,11 @@ def test_a_huge_page_or_a_bomb_is_left_out(outcome, tune):
     content = response(huge) + response(gzip.compress(huge), HTML, "Content-Encoding: gzip") + response(BODY)
     assert outcome(content) == ([TEXT], {"html/too_large": 2})
     assert outcome(gzip.compress(huge), "x.html.gz") == ([], {"html/too_large": 1})
+
+
+def test_a_batch_holds_few_pages_however_well_they_were_packed(save):
+    file = save("x.warc.gz", response(gzip.compress(b"<p>" + b" " * 600_000), HTML, "Content-Encoding: gzip") * 6)
+    assert max(map(len, read_rows(Source(), Piece((Slice(file, 0),)), Wanted({}), None))) == 2
 
 
 PARTS = [b"HTTP/1.1 200 OK\r\n", b"Content-Encoding: br,zstd,gzip\r\n", b"Transfer-Encoding: chunked\r\n", b"\r\n"]

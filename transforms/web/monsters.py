@@ -83,7 +83,7 @@ def _is_deeper(names: list[str], most: int) -> bool:
 def is_monster(html: str, most_nodes: int, most_work: int) -> bool:
     """Nodes take memory, and each is as much work as the page is deep.
 
-    A quick count clears most pages. It errs on the high side, as it takes no notice of scripts or implied end tags.
+    A census, which is quick, clears most pages. It errs on the high side, as it knows no scripts or implied end tags.
     """
     data = html.encode()
     starts = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("<")) + 1
@@ -93,7 +93,7 @@ def is_monster(html: str, most_nodes: int, most_work: int) -> bool:
     counts, unclosed = _census(data, starts)
     long = starts[np.diff(starts, append=len(data)) > 2 * _MOST_ATTRIBUTES].tolist()
     if not (
-        sum(unclosed[name] for name in unclosed.keys() - _VOID) > most_depth
+        sum(unclosed[name] for name in unclosed.keys() - _VOID if name[0].isalpha()) > most_depth
         or sum(unclosed[name] for name in _FORMATS) * nodes > most_nodes
         or any(counts[name] > most for name, most in _MOST_TAGS.items())
         or nodes > 4 * _MOST_NAMES
