@@ -214,7 +214,7 @@ def read(
         batch = _in_its_file(batch, piece) if isinstance(piece, Section) else batch
         seen, file = reads[batch.cursor.slice], piece.slices[batch.cursor.slice].file
         seen.start, seen.lines = batch.cursor.start, batch.cursor.last_line
-        seen.rows += rows_of(source, batch)
+        seen.rows += rows_of(source, batch, file.has_pages)
         seen.sighting = joined([seen.sighting, look(batch, late)]) if late else None
         if tallies:
             seen.tally = packed([tally_of(seen.tally), *(moved(each, before, positions) for each in tallies)])

@@ -79,13 +79,13 @@ def rejected(batch: Batch) -> list[tuple[int, BadRow]]:
     return sorted(pairs, key=lambda pair: pair[0])
 
 
-def rows_of(source: Source, batch: Batch) -> Rows:
+def rows_of(source: Source, batch: Batch, of_pages: bool = False) -> Rows:
     """What became of a batch's rows."""
     lost = Counter[str]()
     for reason, part in batch.dropped:
         lost[reason] += len(part)
     rows = len(batch) + lost.total(), lost.pop(EMPTY, 0) + batch["text"].count(""), lost.pop(REJECTED, 0)
-    return Rows(*rows, lost.total(), lost) if lost or source.filters else Rows(*rows)
+    return Rows(*rows, lost.total(), lost) if lost or of_pages or source.filters else Rows(*rows)
 
 
 def text_field(source: Source) -> str:

@@ -19,7 +19,7 @@ def _begins_records(stream: IO[bytes], start: int) -> bool:
         while not decoder.eof:
             try:
                 head = (head + decoder.decompress(data)[:5])[:5]
-            except isal_zlib.error:
+            except isal_zlib.error:  # type: ignore[misc]
                 return False
             data = decoder.unused_data or stream.read(_UNPACKED)
             if not (b"WARC/".startswith(head) and (data or decoder.eof)):

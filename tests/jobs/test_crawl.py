@@ -94,7 +94,7 @@ def test_a_job_extracts_once_and_the_cache_spares_the_next_one_its_input(root, t
 
 @pytest.mark.long
 def test_what_an_extractor_loses_moves_no_other_page(root, tmp_path, monkeypatch):
-    tokenloom.prepare(root, output=tmp_path / "a", unit="words", workers=1)
+    assert tokenloom.prepare(root, output=tmp_path / "a", unit="words", workers=1).rows.filtered_by == {}
     extract = html.main_text
     monkeypatch.setattr(html, "main_text", lambda page, name: "" if "doc1" in page else extract(page, name))
     tokenloom.prepare(root, output=tmp_path / "b", unit="words", workers=1)
