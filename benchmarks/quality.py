@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.timing import measure
 from corpusio.batches.batch import Batch, lengths
-from transforms.overlap.arrays import spans
+from transforms.arrays import spans
 from transforms.steps.base import through
 from transforms.steps.stock import STOCK_STEPS
 

@@ -1,12 +1,18 @@
 """Hashes, and seeded orders that need no coordination: a thing's place follows from hashing who it is."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import msgspec
 import numpy as np
 import xxhash
 
+from corpusio.batches.batch import offsets
 from corpusio.batches.columns import HASH
+from transforms.arrays import ranges
+
+_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def salt(*parts: object) -> int:
@@ -36,6 +42,31 @@ def buckets(keys: np.ndarray, count: int) -> np.ndarray:
 
 def hash_texts(texts: list[str]) -> np.ndarray:
     return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, map(str.encode, texts))), HASH)
+
+
+def hash_spans(planes: list[np.ndarray], starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Each eight characters are mixed with their offset in the word before they are summed, so no order cancels out."""
+    hashes = scramble(_eights(planes, starts, sizes))
+    long = (sizes > 8).nonzero()[0]
+    if len(long):
+        counts = (sizes[long] - 1) >> 3
+        steps = ranges(np.ones_like(counts), counts) << 3
+        owners = np.repeat(long, counts)
+        rest = scramble(
+            scramble(_eights(planes, starts[owners] + steps, sizes[owners] - steps)) + steps.view(np.uint64) * _ODD
+        )
+        hashes[long] += np.add.reduceat(rest, offsets(counts)[:-1])
+    return hashes
+
+
+def _eights(planes: list[np.ndarray], starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Up to eight characters as one number. A plane holds one byte of each code point, the lowest first.
+
+    Higher bytes that are zero add nothing, so a word in ASCII has the same hash on both paths.
+    """
+    masks = _MASKS.take(sizes, mode="clip")
+    eights = [np.ndarray(len(plane) - 7, "<u8", plane, strides=(1,))[starts] & masks for plane in planes]
+    return reduce(lambda higher, lower: scramble(higher) + lower, reversed(eights))
 
 
 def hash_numbers(hashes: np.ndarray) -> np.ndarray:

@@ -104,7 +104,8 @@ def test_a_document_at_a_threshold_stays():
 
 def test_stop_words_may_be_of_any_script_but_not_too_few():
     step = off(GopherQuality, min_stop_words=2, stop_words=("и", "не"))
-    assert [reason(step, text) for text in ("и да, и не", "и да, и нет", "8 =5")] == [None, *["too_few_stop_words"] * 2]
+    # The last word's code points end in the same bytes as those of the second stop word.
+    assert [reason(step, text) for text in ("и да, и не", "и да, и нет", "и Ľĵ")] == [None, *["too_few_stop_words"] * 2]
     with pytest.raises(UsageError, match="asks for 2 different stop words, and the list has 1"):
         GopherQuality(stop_words=("der",)).check()
 
@@ -214,7 +215,7 @@ def test_ngrams_are_counted_to_the_character(parts):
 
 
 def test_long_texts_are_taken_in_stretches_to_the_same_end(monkeypatch):
-    batch = [PROSE, ONE_LINE, *(text for *_, text in FAULTS)]
+    batch = [PROSE, ONE_LINE, f"{PROSE}\n{PROSE}", *(text for *_, text in FAULTS)]
     steps = [kind() for kind in KINDS[1:]] + [off(GopherRepetition, dup_para_frac=0.3, dup_line_char_frac=0.2)]
     whole = [outcomes([step], batch) for step in steps]
     monkeypatch.setattr(lines, "STRETCH", 100)

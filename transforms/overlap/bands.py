@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transforms.overlap.arrays import changes
+from transforms.arrays import changes
 from transforms.overlap.details import A_DATE, FURTHEST, ONE_WORD, differ_in_symbols, distance, edge_words, twins
 from transforms.overlap.minhash import MINIMA_BYTES, VALUES, details_in, different, similar
 from transforms.overlap.rows import MANY

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from transforms.arrays import changes
 from transforms.hashing import contains, scramble
-from transforms.overlap.arrays import changes
 from transforms.overlap.rows import MANY
 from transforms.overlap.screen import PARTS, needed
 

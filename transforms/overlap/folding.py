@@ -11,7 +11,7 @@ import numpy as np
 
 from corpusio.text import word_starts
 from corpusio.text.unicode import points_of
-from transforms.overlap.arrays import ranges
+from transforms.arrays import ranges
 from transforms.overlap.repertoire import assigned_points
 
 SEPARATOR, LETTER, UNSPACED, MARK = range(4)

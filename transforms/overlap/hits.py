@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transforms.overlap.arrays import changes, distinct, ranges
+from transforms.arrays import changes, distinct, ranges
 from transforms.overlap.escapes import unescape
 from transforms.overlap.items import ENOUGH, ItemIndex, N, needed
 from transforms.overlap.ngrams import join, sliding

@@ -7,9 +7,9 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
+from transforms.arrays import changes, distinct, ranges
 from transforms.count import lengths
 from transforms.hashing import scramble
-from transforms.overlap.arrays import changes, distinct, ranges
 from transforms.overlap.escapes import unescape
 from transforms.overlap.ngrams import hash_ngrams, hash_whole, sliding
 from transforms.overlap.questions import SHORTEST, Question, Questions, short_questions

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from corpusio.text.unicode import points_of
-from transforms.overlap.arrays import distinct
+from transforms.arrays import distinct
 from transforms.overlap.repertoire import assigned_points
 
 _BLOCK = 1 << 18  # characters

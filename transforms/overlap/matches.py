@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transforms.overlap.arrays import changes, ranges, spans
+from transforms.arrays import changes, ranges, spans
 from transforms.overlap.hits import Hits
 from transforms.overlap.items import ItemIndex, needed
 from transforms.overlap.rows import MANY

@@ -3,7 +3,7 @@
 import numpy as np
 
 from corpusio.batches.batch import offsets
-from transforms.overlap.arrays import ranges
+from transforms.arrays import ranges
 from transforms.overlap.words import Words
 
 _ODD = np.uint64(0xD6E8FEB86659FD93)

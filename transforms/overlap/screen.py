@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
+from transforms.arrays import changes, distinct, ranges
 from transforms.count import offsets
 from transforms.hashing import scramble
-from transforms.overlap.arrays import changes, distinct, ranges
 from transforms.overlap.details import A_DATE, DETAILS, details_of, differ_in_symbols, distance, edge_words, twins
 from transforms.overlap.fingerprints import fingerprints
 from transforms.overlap.rows import MANY

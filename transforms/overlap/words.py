@@ -5,22 +5,19 @@ the character before it, so a Hindi word stays whole and a Thai consonant keeps 
 """
 
 from collections.abc import Iterator
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from corpusio.batches.batch import lengths, offsets
-from transforms.hashing import scramble
-from transforms.overlap.arrays import changes, ranges, spans
+from transforms.arrays import changes, spans
+from transforms.hashing import hash_spans
 from transforms.overlap.folding import KIND_SHIFT, LETTER, MARK, SEPARATOR, UNSPACED, fold, word_breaks
 
 # Characters worked on at once: few enough for the processor's cache. It is also the longest word.
 BLOCK = 1 << 18
 
 _ASCII = bytes(ord(chr(byte).lower()) if byte < 128 and chr(byte).isalnum() else 0 for byte in range(256))
-_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 _PADDING = " " * 8  # so that eight characters can be read from the start of any word
 
 
@@ -121,28 +118,3 @@ def _edges(folded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     begins[1:] |= (kinds[1:] == LETTER) & (kinds[:-1] != LETTER)
     last = (kinds[:-1] != SEPARATOR) & (begins[1:] | (kinds[1:] == SEPARATOR))
     return begins.nonzero()[0], last.nonzero()[0] + 1
-
-
-def hash_spans(planes: list[np.ndarray], starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Each eight characters are mixed with their offset in the word before they are summed, so no order cancels out."""
-    hashes = scramble(_eights(planes, starts, sizes))
-    long = (sizes > 8).nonzero()[0]
-    if len(long):
-        counts = (sizes[long] - 1) >> 3
-        steps = ranges(np.ones_like(counts), counts) << 3
-        owners = np.repeat(long, counts)
-        rest = scramble(
-            scramble(_eights(planes, starts[owners] + steps, sizes[owners] - steps)) + steps.view(np.uint64) * _ODD
-        )
-        hashes[long] += np.add.reduceat(rest, offsets(counts)[:-1])
-    return hashes
-
-
-def _eights(planes: list[np.ndarray], starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Up to eight characters as one number. A plane holds one byte of each code point, the lowest first.
-
-    Higher bytes that are zero add nothing, so a word in ASCII has the same hash on both paths.
-    """
-    masks = _MASKS.take(sizes, mode="clip")
-    eights = [np.ndarray(len(plane) - 7, "<u8", plane, strides=(1,))[starts] & masks for plane in planes]
-    return reduce(lambda higher, lower: scramble(higher) + lower, reversed(eights))

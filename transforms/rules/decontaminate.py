@@ -12,7 +12,7 @@ from corpusio.manifests.manifest import FileVersion, Manifest, SetAccount
 from corpusio.settings.jobs import PrepareSettings
 from corpusio.sources.listing import list_source
 from corpusio.storage.row_files import load_shared
-from transforms.overlap.arrays import changes
+from transforms.arrays import changes
 from transforms.overlap.evaluation import read_items
 from transforms.overlap.hits import find_hits
 from transforms.overlap.items import ItemIndex, index_items

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from corpusio.batches.batch import lengths, offsets
-from transforms.overlap.arrays import distinct
-from transforms.overlap.words import hash_spans
+from transforms.arrays import distinct
+from transforms.hashing import hash_spans
 
 SENTENCE_ENDS = "!.?։؝؞؟۔܀܁܂߹।॥၊။።፧፨᙮᜵᜶។៕៖៙៚᠃᠉᥄᥅᭚᭛᭞᭟᰻᰼᱾᱿‼‽⁇⁈⁉⸮⸼。꓿꘎꘏꛳꛷꣎꣏꤯꧈꧉꩝꩞꩟꯫﹒﹖﹗！．？｡"
 _PUNCTUATION = SENTENCE_ENDS + "\"#$%&'()*+,-/:;<=>@[\\]^_`{|}~«´»–—’“”„…∶━►、〈〉《》「」【】％（），１：；～"

@@ -6,8 +6,8 @@ from typing import Annotated
 import numpy as np
 
 from corpusio.batches.batch import Batch, lengths, offsets
+from transforms.arrays import changes
 from transforms.hashing import scramble
-from transforms.overlap.arrays import changes
 from transforms.steps.named import NamedStep
 from transforms.steps.quality.base import above, judge, threshold
 from transforms.steps.quality.lines import NEWLINE, count_copies, stretches

@@ -16,7 +16,7 @@ from string import ascii_lowercase, ascii_uppercase, digits
 
 import numpy as np
 
-from transforms.overlap.arrays import distinct, spans
+from transforms.arrays import distinct, spans
 from transforms.steps.quality import lines
 from transforms.steps.quality.characters import LETTER, Characters, traits
 

@@ -1,4 +1,4 @@
-"""Array idioms that the files here share."""
+"""Array idioms that several folders share."""
 
 import numpy as np
 
