@@ -8,7 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks import code, growth, loading, serial, tokenizing, training
+from benchmarks import chat, code, growth, loading, serial, tokenizing, training
 from benchmarks.cases import OUT, Case, Side, cases
 from benchmarks.timing import Run, measure
 
@@ -63,7 +63,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         folders = arguments.corpus.resolve(), Path(work)
-        more = code.CASES | tokenizing.CASES | training.CASES
+        more = chat.CASES | code.CASES | tokenizing.CASES | training.CASES
         known = cases(*folders) | {name: partial(case, *folders) for name, case in more.items()}
         if unknown := set(arguments.only or ()) - set(known):
             parser.error(f"no case {unknown.pop()}; choose from {', '.join(known)}")
