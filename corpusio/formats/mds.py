@@ -36,24 +36,14 @@ _MISMATCH = "its samples do not match the manifest"
 _LOADERS = {"train": "train_loader", "validation": "eval_loader"}
 _LOADER = """
 %s:
-  name: text
+  name: %s
   drop_last: false
   num_workers: 8
   dataset:
     local: %s
     max_seq_len: %d
     shuffle: %s"""
-_FINETUNING_LOADER = """
-%s:
-  name: finetuning
-  drop_last: false
-  num_workers: 8
-  dataset:
-    streams: {main: {local: %s}}
-    max_seq_len: %d
-    shuffle: %s
-    decoder_only_format: true
-    target_responses: all"""
+_FINETUNING = "\n    decoder_only_format: true\n    target_responses: all"
 _COLLATOR = """from llmfoundry import registry
 from llmfoundry.data.utils import get_text_collator
 
@@ -238,19 +228,15 @@ class Mds(Format):
 
     def trainer_files(self, folder: str, manifest: Manifest, layout: Layout) -> dict[str, str]:
         """llm-foundry masks its tokenizer's pad id wherever that stands."""
-        text = f"tokenizer:\n  name: {_quoted(f'{folder}/{TOKENIZER_FOLDER}')}"
-        if layout.masks_text:
-            length = layout.pack or manifest.settings.get("max_length") or USUAL_LENGTH
-            for split in manifest.splits:
-                place = _quoted(f"{folder}/mds/{split}")
-                text += _FINETUNING_LOADER % (_LOADERS[split], place, length, split == "train")
-            return {"llm-foundry.yaml": text}
-        if not layout.pack:
+        if not (layout.pack or layout.masks_text):
             return {}
+        text = f"tokenizer:\n  name: {_quoted(f'{folder}/{TOKENIZER_FOLDER}')}"
+        length = layout.pack or manifest.settings.get("max_length") or USUAL_LENGTH
+        apart = f"\n    eos_token_id: {layout.eos_id}" * layout.eos_parts_documents
+        kind, more = ("finetuning", _FINETUNING) if layout.masks_text else ("text", apart)
         for split in manifest.splits:
-            text += _LOADER % (_LOADERS[split], _quoted(f"{folder}/mds/{split}"), layout.pack, split == "train")
-            text += f"\n    eos_token_id: {layout.eos_id}" * layout.eos_parts_documents
-        if not layout.pads_with_marker:
+            text += _LOADER % (_LOADERS[split], kind, _quoted(f"{folder}/mds/{split}"), length, split == "train") + more
+        if layout.masks_text or not layout.pads_with_marker:
             return {"llm-foundry.yaml": text}
         return {"collator.py": _COLLATOR % layout.pad_id, "llm-foundry.yaml": f"code_paths: [collator.py]\n{text}"}
 
