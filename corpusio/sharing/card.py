@@ -66,12 +66,13 @@ def _counts(manifest: Manifest) -> str:
             rows[shard.name] += shard.examples
         return _table(["Source", "Rows"], ((_code(each.name), rows[each.name]) for each in manifest.sources))
     units = ["documents", "bytes", "chars", "words", *["tokens"] * bool(manifest.tokenizer)]
+    units += ["trained_tokens"] * manifest.layout.masks_text
     lines = [
         [split, name, *(asdict(counts)[unit] for unit in units)]
         for split, own in counts_of(manifest).splits.items()
         for name, counts in [*((_code(name), each) for name, each in own.sources.items()), ("total", own.totals)]
     ]
-    return _table(["Split", "Source", *map(str.capitalize, units)], lines)
+    return _table(["Split", "Source", *(unit.replace("_", " ").capitalize() for unit in units)], lines)
 
 
 def _sources(settings: Reading, manifest: Manifest) -> str:

@@ -141,7 +141,8 @@ def _check_budget(plan: Plan, own: MixSource, split: str, asked: int, planned: i
             f"{source}'s {split} split came to {plural(got, unit)} where {planned:,} were selected. An input must "
             "have changed during the run without its version changing. Run again with --overwrite."
         )
-    if got < asked and (planned < asked or not own.masked):
-        why = "that is all there is" if planned < asked else "no cut meets it exactly"
+    if got < asked:
+        why = "its examples are never cut" if own.masked else "no cut meets it exactly"
+        why = "that is all there is" if planned < asked else why
         message = f"{source} gives {plural(got, unit)} to {split}, {asked - got:,} under its budget: {why}."
         logging.getLogger("tokenloom").warning(message)

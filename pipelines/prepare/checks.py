@@ -16,6 +16,7 @@ from transforms.rules import describe
 from transforms.rules.base import TooSmall
 from transforms.rules.seen import SEEN
 from transforms.rules.verdicts import TRAIN, VALIDATION
+from transforms.steps.cuts import TOO_LONG
 
 
 def disk_needed(plan: Plan, text: float, tokens: float) -> tuple[int, int]:
@@ -55,6 +56,7 @@ def check_not_empty(plan: Plan, encoded: Encoded) -> None:
         scratch.discard(encoded.folder)  # every remedy changes its key
         accounts = [account for own in encoded.accounts for account in own.values()]
         left_out = sum((Counter(account.verdicts) for account in accounts), Counter())
+        left_out += sum((Counter(own) for account in accounts for own in account.dropped.values()), Counter())
         causes = [
             f"{describe(reason).lower()}: {count:,}"
             for reason, count in left_out.items()
@@ -69,4 +71,6 @@ def check_not_empty(plan: Plan, encoded: Encoded) -> None:
         )
         if left_out["validation_overlap"] and not left_out[SEEN]:
             remedy = "Add more data, or add --no-decontaminate-validation if they share only a template with it."
+        if left_out[TOO_LONG]:
+            remedy = "Raise --pack or --max-length."
         raise TooSmall(f"Nothing is left for {empty[0]}{f' ({summary(causes, 9)})' * bool(causes)}. {remedy}")

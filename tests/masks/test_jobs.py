@@ -132,6 +132,19 @@ def test_no_budget_cuts_an_example(run, unit, train, validation):
         assert account["shortfall"] == 0 if unit == "documents" else 0 < account["shortfall"] < 120
 
 
+def test_a_job_whose_examples_are_all_too_long_says_so(run):
+    with pytest.raises(tokenloom.TokenloomError, match=r"never cut: 3\). Raise --pack"):
+        run(chats(3), **CHAT, pack=8)
+
+
+@pytest.mark.parametrize("format", FORMATS.split(","))
+def test_the_loader_gives_the_mask_of_each_format(run, format):
+    rows = pq.read_table(run(chats(9), **CHAT, pack=200)[1] / "parquet")["labels"].to_pylist()
+    _, out = run(chats(9), **CHAT, pack=200, format=format)
+    batch = tokenloom.Loader(out, sequence_length=200, batch_size=len(rows))[0]
+    assert batch["labels"].tolist() == [row + [-100] * (200 - len(row)) for row in rows]
+
+
 def test_words_can_be_too_many(run):
     rows = [{"prompt": "a b ", "completion": "c"}, {"prompt": "a b ", "completion": "c d"}]
     _, out = run(rows, **PAIR, unit="words", max_length=3)
@@ -200,7 +213,7 @@ def test_spans_follow_a_step_of_the_users_own(run):
 
 def test_fim_goes_beside_a_masked_source_and_never_into_one(run, tmp_path, tok):
     code = {"fim": 1, "fim_tokens": "<|user|>,<|tool|>,<|over|>"}
-    with pytest.raises(tokenloom.UsageError, match="away from their loss mask"):
+    with pytest.raises(tokenloom.UsageError, match=r"--fim would .*mask"):
         run([{"prompt": "a", "completion": "b"}], **PAIR, **code)
     data = {"chat": (chats(1), CHAT), "code": (["a = b + c"], {"fim": code.pop("fim")})}
     tokenloom.prepare(
@@ -221,7 +234,7 @@ def test_fim_goes_beside_a_masked_source_and_never_into_one(run, tmp_path, tok):
         ({"keep_fields": "labels"}, "the loss mask has that name"),
         ({"chat_field": None, "prompt_field": "a"}, "go together"),
         (PAIR, "Give only one"),
-        ({"fim": 0.5}, "--fim would cut through the turns"),
+        ({"fim": 0.5}, "--fim would"),
     ],
 )
 def test_what_cannot_be_done_is_refused_before_any_work(run, tmp_path, options, message):

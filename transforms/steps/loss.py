@@ -81,7 +81,7 @@ class MarkLoss(TokenStep, frozen=True):
 
     def __call__(self, batch: Batch) -> Batch:
         encoder, rows = get_encoder(self.tokenizer), list(zip(batch["text"], batch["spans"], strict=True))
-        masks = [mask_of(encoder, text, batch.tokens_of(row), spans) for row, (text, spans) in enumerate(rows)]
+        masks = [mask_of(encoder, text, batch.tokens_of(row), spans).data for row, (text, spans) in enumerate(rows)]
         learns_end = np.array([spans[-1][1] > len(text) for text, spans in rows], bool)
         return batch.add_tokens(**{LOSS_MASK: np.frombuffer(b"".join(masks), "u1")}).add(learns_end=learns_end)
 
