@@ -34,9 +34,5 @@ def check_code(settings: PrepareSettings) -> None:
                 f"--{key.replace('_', '-')} would break the turns, mask or special tokens of {source.name}. In a "
                 f"recipe, set `{key}` only for sources of plain text, without allow_special."
             )
-        problems[
-            f"--fim would move the completions of {source.name} away from their loss mask. Add --train-on all, or in a "
-            "recipe set `fim` only for sources of plain text."
-        ] = source.masked
     if found := [problem for problem, present in problems.items() if present]:
         raise UsageError(found[0])

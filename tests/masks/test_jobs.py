@@ -235,6 +235,7 @@ def test_fim_goes_beside_a_masked_source_and_never_into_one(run, tmp_path, tok):
         ({"chat_field": None, "prompt_field": "a"}, "go together"),
         (PAIR, "Give only one"),
         ({"fim": 0.5}, "--fim would"),
+        ({"group_by": "repo"}, "--group-by would"),
     ],
 )
 def test_what_cannot_be_done_is_refused_before_any_work(run, tmp_path, options, message):
