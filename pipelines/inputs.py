@@ -251,8 +251,8 @@ def rejected_rows(reads: list[tuple[Slice, SliceRead]]) -> list[RejectedRow]:
 def tallies_of(reads: list[tuple[Slice, SliceRead]]) -> Iterator[Tally]:
     for (part, seen), base in zip(reads, line_bases(reads), strict=True):
         if seen.tally:
-            place = {"file": part.file.label, "part": part.part, "parts": part.parts}
-            yield moved(tally_of(seen.tally), base or 0, 0, from_byte=seen.start if base is None else 0, **place)
+            place = {"file": part.file.label, "part": part.part, "parts": part.parts, "lines_before": base or 0}
+            yield moved(tally_of(seen.tally), 0, 0, from_byte=seen.start if base is None else 0, **place)
 
 
 def check_some_rows_are_good(name: str, rows: Rows, rejected: list[RejectedRow]) -> None:

@@ -26,13 +26,19 @@ class SourceForecast(Struct, frozen=True, kw_only=True):
     left: int | UnsetType = UNSET  # under --after: the units that the earlier folders neither used nor held out
 
 
-class Forecast(Struct, frozen=True):
+class Forecast(Struct, frozen=True, kw_only=True):
     unit: str
     sources: list[SourceForecast]
     estimated_shards: dict[str, int]  # by split
     estimated_output_bytes: int
     estimated_scratch_bytes: int
     rules_left_out: list[str] = []  # the flags of those that saw only a sample
+    estimated_seconds: float
+    workers: int  # for which that holds, if each is like a core of this machine
+    # These three are of the sample.
+    rows: Rows
+    funnel: dict[str, list[Passed]]  # by source
+    left_out: dict[str, dict[str, int]]  # the documents that rules then left out, by source and reason
 
 
 class Fault(Struct, frozen=True):

@@ -54,6 +54,13 @@ def size(count: float) -> str:
     return decimal(int(count))
 
 
+def duration(seconds: float) -> str:
+    """In the largest unit of which there are two, as an estimate deserves no more digits."""
+    units = {"days": 86_400, "hours": 3600, "minutes": 60}
+    name = next((name for name, length in units.items() if seconds >= 2 * length), "seconds")
+    return plural(max(1, round(seconds / units.get(name, 1))), name)
+
+
 def describe_rows(rows: Rows) -> str:
     filtered = "" if rows.filtered is None else f", {rows.filtered:,} filtered"
     left_out = f"{rows.empty:,} empty, {rows.rejected:,} rejected{filtered}"

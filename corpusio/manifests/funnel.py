@@ -46,9 +46,10 @@ class Removed(Struct, frozen=True, order=True, omit_defaults=True):
     position: int
     file: str
     part: int  # of the `parts` of its file
-    line: int
+    line: int  # in that part, which may have `lines_before` it
     check: int  # of its text as the step got it
     parts: int = 1
+    lines_before: int = 0
     from_byte: int = 0  # where line 1 begins, if the file's start was not read
 
 
@@ -99,7 +100,7 @@ def packed(tallies: Iterable[Tally]) -> bytes:
 
 
 def moved(tally: Tally, lines: int = 0, positions: int = 0, **place: object) -> Tally:
-    """With its examples' places counted from an earlier start."""
+    """With its examples counted from an earlier start, or with more of their place."""
     for rows in (rows for line in tally.values() for rows in line.examples.values()):
         rows[:] = [
             replace(row, line=row.line + lines, position=row.position + positions * (row.position >= 0), **place)

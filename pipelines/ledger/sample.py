@@ -24,7 +24,7 @@ _FEWEST_PIECES = 4  # however large they are. This is stored format
 SAFE_MULTIPLE = 2
 
 
-def _least_pieces(pieces: list[Piece], seed: int, source: str) -> int:
+def least_pieces(pieces: list[Piece], seed: int, source: str) -> int:
     """How many even the smallest budget draws from. Large ones end that early, or it would download far too much."""
     usual, enough = tuning.FEWEST_SAMPLED_PIECES, tuning.ENOUGH_SAMPLED_BYTES
     sizes = (pieces[number].size for number in piece_order(len(pieces), seed, source)[:usual])
@@ -38,7 +38,7 @@ class Sample:
     def __init__(self, ledger: Ledger, pieces: list[Task[Piece]], full: bool) -> None:
         self.ledger, self._full = ledger, full
         self._order = [pieces[number] for number in piece_order(len(pieces), ledger.seed, ledger.feed.source.name)]
-        self._fewest = _least_pieces([task.item for task in pieces], ledger.seed, ledger.feed.source.name)
+        self._fewest = least_pieces([task.item for task in pieces], ledger.seed, ledger.feed.source.name)
         self._wanted: int | None = 0
         self._least = 0  # pieces
         self._by_ledger: dict[str, dict[int, list[Measured]]] = {}

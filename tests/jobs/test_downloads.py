@@ -13,7 +13,7 @@ import tokenloom
 from corpusio import storage
 from corpusio.sources.files import InputFile, Piece, Slice
 from corpusio.storage import Entry, downloads
-from pipelines.ledger.sample import _least_pieces
+from pipelines.ledger.sample import least_pieces
 from tests.helpers import manifest_of, sentences, shard_bytes
 from tests.reading.test_arrow_stores import arrow, padded
 
@@ -26,7 +26,7 @@ def sent(web):
 
 def least(*sizes):
     files = (InputFile(Entry(f"/{number}", size, ""), "jsonl") for number, size in enumerate(sizes))
-    return _least_pieces([Piece((Slice(file, number),)) for number, file in enumerate(files)], 0, "web")
+    return least_pieces([Piece((Slice(file, number),)) for number, file in enumerate(files)], 0, "web")
 
 
 def test_only_large_pieces_lower_the_least_sample():

@@ -1,11 +1,13 @@
 """A dry run promises no budget that the job refuses."""
 
+import gzip
 import random
 import tempfile
 
 import pytest
 
 import tokenloom
+from pipelines.prepare.timing import Growth, Timed, estimate
 from tests.helpers import write_jsonl
 
 
@@ -71,3 +73,40 @@ def test_only_the_start_of_one_large_piece_is_read(tmp_path, tune):
     data = write_jsonl(tmp_path / "web.jsonl", ["x" * 400_000] * 10)
     (source,) = tokenloom.prepare(data, dry_run=True, unit="documents", train_units=8, workers=1).sources
     assert (source.available, source.estimated, source.short) == (10, True, None)
+
+
+@pytest.mark.long
+def test_it_gives_the_jobs_own_funnel_and_runs_a_step_once_for_each_row(web, cli):
+    def some(row):
+        with open("met", "a") as met:
+            met.write(".")
+        return row if row["id"] > 1 else None
+
+    options = {"steps": [some], "where": "id < 9", "dedup": True, "workers": 1}
+    plan = tokenloom.prepare(web, dry_run=True, train_units=10**6, max_epochs=1000, **options)
+    assert (web.parent / "met").stat().st_size == 40
+    counts = tokenloom.prepare(web, "out", **options)
+    assert (plan.funnel, plan.rows, plan.left_out) == (counts.funnel, counts.rows, {"web": {"duplicate": 7}})
+    assert plan.rows.filtered_by == {"some/dropped": 8, "where": 4}
+    said = " ".join(cli("prepare", web, "--dry-run", "--where", "id < 9", "--dedup").out.split())
+    assert "--where 4 36 25.2 kB exact duplicate 9 27 40 rows read" in said and "Time: ~" in said
+
+
+def test_a_large_piece_is_cut_by_what_was_read_not_by_what_a_filter_left(tmp_path, tune):
+    tune(dry_run_piece_bytes=69_000, min_piece=10**9)
+    data = write_jsonl(tmp_path / "web.jsonl", [{"text": page(n), "id": n % 10} for n in range(1000)])
+    (packed := tmp_path / "web.jsonl.gz").write_bytes(gzip.compress(data.read_bytes()))
+    plan = tokenloom.prepare(packed, dry_run=True, unit="documents", where="id == 0", workers=1)
+    assert plan.rows.read == 99 and 100 <= plan.sources[0].available <= 105
+
+
+def test_the_time_grows_with_the_work_and_not_with_what_a_worker_loads_once():
+    def tasks(label, *spans):
+        return [Timed(start, end, process, label, 0) for process in (1, 2) for start, end in spans]
+
+    # Each worker loads a model for 10 s. The sample takes 4 s to measure, 2 s to encode and 2 s to write.
+    times = sorted([*tasks("Measuring", (1, 12), (12, 13)), *tasks("Encoding", (13, 14)), *tasks("Writing", (14, 15))])
+    whole = Growth(read=100, written=100, size=1, tasks=400, is_measured=True)
+    assert estimate(times, 16, [whole], shards=50, workers=4) == 2 + 10 + (400 + 200 + 200) / 4
+    assert estimate(times, 16, [whole._replace(is_measured=False)], shards=1, workers=4) == 12 + 400 / 4 + 200
+    assert estimate(times, 16, [whole._replace(read=10, written=2, tasks=1)], shards=2, workers=4) == 12 + 40 + 12 + 2

@@ -12,11 +12,12 @@ from pipelines.execution import Execution
 from pipelines.results import Forecast
 from tokenloom.api import PREPARE
 from tokenloom.flags import input_command
-from tokenloom.funnel import prepared_lines
+from tokenloom.funnel import lines_of, prepared_lines
 from tokenloom.printing import (
     describe_epochs,
     describe_packing,
     describe_rows,
+    duration,
     print_counts,
     print_funnel,
     print_json,
@@ -144,6 +145,10 @@ def _print_forecast(plan: Forecast) -> None:
     left = ["never used"] * (plan.sources[0].left is not UNSET)
     print_table(["source", f"has ({plan.unit})", *left, "train", "validation", "epochs"], rows)
     say()
+    for name, funnel in plan.funnel.items():
+        print_funnel(name, lines_of(funnel, plan.left_out.get(name)))
+    if plan.funnel:
+        say("In the sample, " * any(source.estimated for source in plan.sources) + describe_rows(plan.rows))
     for source in plan.sources:
         if source.short:
             verb = "seems" if source.estimated else "is"
@@ -152,6 +157,7 @@ def _print_forecast(plan: Forecast) -> None:
             say(f"{source.name}: a dry run reads only a sample of this input, and cannot promise its budget.")
     say("Shards: " + ", ".join(f"~{count:,} {split}" for split, count in plan.estimated_shards.items()) + ".")
     say(f"Disk: ~{size(plan.estimated_output_bytes)} of output, and ~{size(plan.estimated_scratch_bytes)} of scratch.")
+    say(f"Time: ~{duration(plan.estimated_seconds)} on {plural(plan.workers, 'workers')}, at this machine's speed.")
     if plan.rules_left_out:
         say(f"Only a sample went through {', '.join(plan.rules_left_out)}. With the rest, far more may be left out.")
     say("~ marks an estimate. Nothing was written.")

@@ -64,7 +64,8 @@ def funnel_section(
     texts, files = removed_texts(source, commit, inputs, wanted), {unpinned(file.url): file for file in inputs}
 
     def preview(row: Removed) -> Preview:
-        place = place_in(files.get(unpinned(row.file)) or FileVersion(row.file, 0, ""), row.line, row.from_byte)
+        file = files.get(unpinned(row.file)) or FileVersion(row.file, 0, "")
+        place = place_in(file, row.lines_before + row.line, row.from_byte)
         return Preview(source.name, place.name, texts.get(row, "(No text.)" if row.blank else _NO_EXCERPT))
 
     names = [each.step for each in funnel]
