@@ -35,7 +35,7 @@ def _growth(plan: Plan, feed: Feed, whole: Input, found: Outcome, units: int, ha
     """`units` are those that the job would write."""
     share, pieces = 1.0, whole.pieces
     budgets = [{TRAIN: feed.train, VALIDATION: feed.validation}[split] for split in plan.splits]
-    if None not in budgets and not (any(budgets) and plan.settings.sample == "full"):
+    if None not in budgets and not (any(budgets) and (plan.settings.sample == "full" or feed.source.group_by)):
         least = least_pieces(pieces, plan.settings.seed, feed.source.name) / (len(pieces) or 1)
         share = min(1, max(least, SAFE_MULTIPLE * units / (found.clean * found.scale or 1))) * any(budgets)
     tasks = sum(
