@@ -24,6 +24,18 @@ REFERENCE = [
     for page in sorted(ROOT.glob("docs/reference/*.md"))
     if page.name != "formats.md" and {"sh", "console", "python"} & dict(blocks(page.read_text())).keys()
 ]
+FOR_USERS = [README, INDEX, *sorted(ROOT.glob("docs/*/*.md"))]
+FLAGS_OF_OTHERS = {
+    "Beam": "--project --region",
+    "Dask": "--nworkers --nthreads --memory-limit",
+    "examples/train.py": "--stop",
+    "LitGPT": "--data",
+    "Megatron": "--data-path --train-data-path --valid-data-path --data-cache-path --tokenizer-type --tokenizer-model "
+    "--seq-length --reset-position-ids --reset-attention-mask --eod-mask-loss",
+    "sbatch": "--wait --nodes --exclusive --mem --no-kill --wrap",
+    "torchrun": "--standalone --nproc-per-node",
+    "zstd": "--long",
+}
 
 
 def name(page):
@@ -103,7 +115,10 @@ def test_the_index_leads_to_every_page():
     assert set(PAGES) - dict(links(INDEX)).keys() - {README, INDEX} == set()
 
 
-def test_every_flag_is_in_the_manual():
-    written = set(re.findall(r"--[\w-]+", "".join(page.read_text() for page in PAGES)))
-    flags = {flag for command in cli.tokenloom.commands.values() for each in command.params for flag in each.opts}
-    assert {flag for flag in flags if flag.startswith("--")} - written == set()
+@pytest.mark.parametrize("page", [*FOR_USERS, ROOT / "CHANGELOG.md"], ids=name)
+def test_every_flag_that_a_page_names_exists(page):
+    parameters = [each for command in cli.tokenloom.commands.values() for each in command.params]
+    ours = {flag for each in parameters for flag in (*each.opts, *each.secondary_opts)}
+    named = re.findall(r"(?<![\w-])--[a-z][\w.-]*\w", page.read_text())
+    hyphenated = {flag for flag in named if not {"_", "."} & set(flag)}  # the others are Beam's, or LitGPT's
+    assert hyphenated - ours - {"--help"} - set(" ".join(FLAGS_OF_OTHERS.values()).split()) == set()

@@ -30,7 +30,7 @@ def _commands() -> list[click.Command]:
 )
 @click.version_option(package_name="tokenloom")
 def tokenloom() -> None:
-    """Turn text datasets into pretraining shards and exact counts.
+    """Turn crawls and text datasets into shards: the numbered files that a trainer reads.
 
     `tokenloom COMMAND --help` shows a command's options and an example.
     """

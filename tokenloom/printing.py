@@ -13,6 +13,7 @@ from tokenloom.funnel import Line, lines_of
 from tokenloom.terminal import printable, printable_json
 
 UNITS = Counts.__struct_fields__
+ITEMS_MATCHED = "An item is a benchmark's row or a validation document. It is matched if a removed document holds it."
 _REJECTED_SHOWN = 10
 
 

@@ -25,7 +25,8 @@ class MixSource(Source, frozen=True, kw_only=True, omit_defaults=False):
     weight: Annotated[float | None, option(Group.MIX, "Its share of train_units, or 0 for none. Default: 1.")] = None
     train_units: Annotated[int | None, option(Group.MIX, "Its own training budget.", kind="quantity")] = None
     validation_units: Annotated[
-        int | None, option(Group.COMMON, "Units to hold out from each source. Default: 0.", kind="quantity")
+        int | None,
+        option(Group.COMMON, "Tokens, or another --unit, to hold out per source. Default: 0.", kind="quantity"),
     ] = None
     validation_path: Annotated[
         tuple[str, ...], option(Group.MIX, "Take validation from these files instead.", kind="location")
@@ -119,7 +120,8 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
         option(Group.MIX, "What budgets and lengths count. Default: tokens with a tokenizer, else words."),
     ] = None
     train_units: Annotated[
-        int | None, option(Group.COMMON, "The training budget, over all sources. Default: everything.", kind="quantity")
+        int | None,
+        option(Group.COMMON, "Tokens, or another --unit, to train on in all. Default: everything.", kind="quantity"),
     ] = None
     only: Annotated[Split | None, option(Group.MIX, "Write one split of the plan. The other can be added later.")] = (
         None
@@ -132,7 +134,7 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
         option(Group.MIX, "Select from as little of a large source as is safe, or from all of it."),
     ] = "auto"
     max_length: Annotated[
-        int | None, option(Group.EXAMPLES, "Cut documents into chunks of so many units.", kind="quantity", least=1)
+        int | None, option(Group.EXAMPLES, "Cut documents into chunks this long, in --unit.", kind="quantity", least=1)
     ] = None
     drop_remainder: Annotated[bool, option(Group.EXAMPLES, "Drop a document's last chunk if it is short.")] = False
     pack: Annotated[
@@ -163,7 +165,9 @@ class PrepareSettings(Counting, frozen=True, kw_only=True):
     ] = None
     units_per_shard: Annotated[
         int | None,
-        option(Group.OUTPUT, "Shard size. Default: 100M tokens, or the like in other units.", kind="quantity", least=1),
+        option(
+            Group.OUTPUT, "Size of an output file, in --unit. Default: about 100M tokens.", kind="quantity", least=1
+        ),
     ] = None
     block_size: Annotated[
         int | None,

@@ -145,5 +145,5 @@ def measure(runner: Runner, splitter: Splitter, samples: list[Sample], feeds: li
             samples[task.group].measured.setdefault(task.number, []).append(result)
         if runner.reused:
             logging.getLogger("tokenloom").info(
-                f"Reusing the ledgers of {runner.reused:,} of {plural(len(tasks), 'pieces')}."
+                f"Reusing the measurements of {runner.reused:,} of {plural(len(tasks), 'pieces')}."
             )

@@ -27,12 +27,12 @@ def test_the_documented_result(tmp_path, cli, bpe):
     }
 
 
-def test_the_table_has_each_shard_and_no_tokens_without_a_tokenizer(tmp_path, cli):
+def test_the_table_has_each_file_and_no_tokens_without_a_tokenizer(tmp_path, cli):
     write_jsonl(tmp_path / "web/a.jsonl", ["one two", "", {"text": None}])
     write_jsonl(tmp_path / "web/b.jsonl", ["é"])
     lines = [line.split() for line in cli("count", tmp_path / "web").out.splitlines()]
     assert lines[:3] == [
-        ["shard", "documents", "bytes", "chars", "words"],
+        ["file", "documents", "bytes", "chars", "words"],
         ["a.jsonl", "1", "7", "6", "2"],
         ["b.jsonl", "1", "2", "1", "1"],
     ]

@@ -7,7 +7,7 @@ from tokenloom.printing import print_json, print_table, say, warn_of_rejected
 
 _EXAMPLES_SHOWN = 2  # for each set
 _LEGEND = """\
-items: the rows of the set. unchecked: those too short to look for.
+items: the rows of a benchmark, or the documents of validation.
 leaked: items with at least half of their 13-word runs somewhere in the training text.
 contaminated documents: training documents that hold much of one item, or that are largely part of one."""
 
@@ -30,7 +30,7 @@ def audit(settings: AuditSettings, execution: Execution, as_json: bool) -> None:
         print_json(result)
         return
     rows = [[name, s.items, s.unchecked, s.leaked, s.contaminated_documents] for name, s in result.sets.items()]
-    print_table(["set", "items", "unchecked", "leaked", "contaminated documents"], rows)
+    print_table(["set", "items", "too short to check", "leaked", "contaminated documents"], rows)
     say(f"\n{_LEGEND}\n")
     if any(result.examples.values()):
         say("For example (--json lists more):")

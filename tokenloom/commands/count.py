@@ -76,7 +76,7 @@ def _print(counts: TokenCounts, files: list[FileCount], as_json: bool) -> None:
         return
     if 1 < len(files) <= _FILES_SHOWN:
         common = os.path.commonprefix([file.file for file in files]).rfind("/") + 1  # noqa: RUF071 - cut at a slash
-        print_counts("shard", [(file.file[common:], file.counts) for file in files])
+        print_counts("file", [(file.file[common:], file.counts) for file in files])
         say()
     total = [("total", counts.totals)] if len(counts.sources) > 1 else []
     print_counts("source", [*counts.sources.items(), *total])
@@ -91,6 +91,6 @@ def _print(counts: TokenCounts, files: list[FileCount], as_json: bool) -> None:
     say()
     print_rows(counts.rows, counts.funnel)
     listed = " With --output, shard-counts.jsonl lists each." if len(files) > _FILES_SHOWN else ""
-    say(f"Shards: {counts.shards.total - counts.shards.reused:,} read, {counts.shards.reused:,} reused.{listed}")
+    say(f"Files: {counts.shards.total - counts.shards.reused:,} read, {counts.shards.reused:,} reused.{listed}")
     if counts.tokenizer:
         say(f"Tokenizer: {counts.tokenizer.name}, on {counts.tokenizer.engine}.")

@@ -14,6 +14,7 @@ from tokenloom.api import PREPARE
 from tokenloom.flags import input_command
 from tokenloom.funnel import lines_of, prepared_lines
 from tokenloom.printing import (
+    ITEMS_MATCHED,
     describe_epochs,
     describe_packing,
     describe_rows,
@@ -39,6 +40,9 @@ def prepare(settings: PrepareSettings, execution: Execution, as_json: bool) -> N
     """Select, shuffle and tokenize text into training shards.
 
     INPUT is files, folders, globs or URLs. --dataset or --recipe may stand in its place.
+
+    A shard is one numbered part of the output, written in each --format. The flags that say "units" count tokens if
+    there is a tokenizer, and otherwise words. --unit changes that.
 
     \b
     Examples:
@@ -122,7 +126,8 @@ def _print_left_out(manifest: Manifest) -> None:
         print_table(["left out", "documents"], reasons)
     if sets := [[name, *astuple(each)] for name, each in manifest.decontamination.items()]:
         say()
-        print_table(["set", "items", "too short to check", "found", "documents removed"], sets)
+        print_table(["set", "items", "too short to check", "items matched", "documents removed"], sets)
+        say(ITEMS_MATCHED)
     if reasons or sets:
         say()
 

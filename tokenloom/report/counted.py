@@ -78,7 +78,7 @@ def counted_page(folder: str, counts: TokenCounts) -> Page:
         ],
         funnels=funnels,
         rows=counts.rows,
-        dropped=Table("What was dropped", ["Source", "Why", "Unit", "Count"], dropped),
+        dropped=Table("What was dropped", ["Source", "Why", "Counted in", "Count"], dropped),
         rejected=counts.rejected_rows,
         samples=[
             Preview(name, f"the start of {file.file.rpartition('/')[2]}", file.sample)
@@ -100,7 +100,7 @@ def _balance(files: list[FileCount], unit: str, colours: dict[str, int]) -> list
         for number, file in spread(list(enumerate(files)), page.MOST_COLUMNS)
     ]
     note = page.describe_balance([getattr(file.counts, unit) or 0 for file in files], "input file")
-    return [stacked(f"Shard balance, in {unit}", note, columns, colours)]
+    return [stacked(f"Input files, in {unit}", note, columns, colours)]
 
 
 def _history(history: list[HistoryEntry], colours: dict[str, int]) -> list[Chart]:

@@ -17,7 +17,7 @@ from pipelines.inspect.places import place_in
 from pipelines.inspect.sampling import document_lengths, first_examples, first_runs, spread
 from pipelines.inspect.view import SplitView
 from tokenloom.funnel import prepared_lines
-from tokenloom.printing import describe_epochs, size
+from tokenloom.printing import ITEMS_MATCHED, describe_epochs, size
 from tokenloom.report import page
 from tokenloom.report.charts import Chart, Column, colours_of, histogram, stacked
 from tokenloom.report.page import Page, Preview, Snippet, Table
@@ -122,8 +122,8 @@ def _packing(counts: TokenCounts, size: int | None) -> list[Table]:
 
 def _sets(manifest: Manifest) -> list[Table]:
     rows = [[name, *astuple(each)] for name, each in manifest.decontamination.items()]
-    header = ["Set", "Items", "Too short to check", "Found", "Documents removed"]
-    return [Table("Decontamination", header, rows)] if rows else []
+    header = ["Set", "Items", "Too short to check", "Items matched", "Documents removed"]
+    return [Table("Decontamination", header, rows, ITEMS_MATCHED)] if rows else []
 
 
 def _pair(pair: Pair, manifest: Manifest, matches: MatchedTexts) -> tuple[str, Preview, Preview]:
@@ -181,6 +181,7 @@ def _balance(view: SplitView, colours: dict[str, int]) -> Chart:
         for n, s in spread(list(enumerate(view.shards)), page.MOST_COLUMNS)
     ]
     note = page.describe_balance([shard.units for shard in view.shards], f"{view.split} shard")
+    note = f"A shard is one part of the output, stored once in each format. {note}"
     return stacked(f"Shard balance, in {unit}", note, columns, colours)
 
 
@@ -196,7 +197,7 @@ def _dropped(folder: PreparedFolder, unit: str) -> Table:
     rows += [
         ["all", why, "tokens", lost] for each in folder.formats for why, lost in each.losses(folder.manifest).items()
     ]
-    return Table("What was dropped", ["Source", "Why", "Unit", "Count"], rows)
+    return Table("What was dropped", ["Source", "Why", "Counted in", "Count"], rows)
 
 
 def _samples(view: SplitView, sources: list[str]) -> list[Preview]:
