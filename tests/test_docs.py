@@ -28,7 +28,7 @@ FOR_USERS = [README, INDEX, *sorted(ROOT.glob("docs/*/*.md"))]
 FLAGS_OF_OTHERS = {
     "Beam": "--project --region",
     "Dask": "--nworkers --nthreads --memory-limit",
-    "examples/train.py": "--stop",
+    "examples/train.py": "--stop --resume",
     "LitGPT": "--data",
     "Megatron": "--data-path --train-data-path --valid-data-path --data-cache-path --tokenizer-type --tokenizer-model "
     "--seq-length --reset-position-ids --reset-attention-mask --eod-mask-loss",
