@@ -1,8 +1,10 @@
-"""A small project on text that every Python has: its own manual and library. Usage: python examples/demo.py FOLDER
+"""From a crawl to a batch, on text that every Python has: its own manual and library.
 
-The guides in docs/guides/ run in the folder that this leaves.
+Usage: python examples/demo.py FOLDER. The guides in docs/guides/ run in the folder that this leaves.
 """
 
+import html
+import io
 import json
 import os
 import shlex
@@ -11,6 +13,11 @@ import subprocess
 import sys
 from pathlib import Path
 from pydoc_data.topics import topics
+
+from warcio.statusandheaders import StatusAndHeaders
+from warcio.warcwriter import WARCWriter
+
+import tokenloom
 
 RECIPE = """\
 name: python
@@ -33,11 +40,36 @@ COMMANDS = [
     "prepare --recipe mix.yaml --tokenizer tokenizer --after shards --train-units 40k --output phase2 --overwrite",
     "verify phase2",
     "report shards",
+    "prepare crawl --step fineweb --near-dedup --tokenizer tokenizer --format megatron --output from-crawl --overwrite",
 ]
 
 
-def crawl() -> list[dict]:
-    """The manual as a crawler might find it: among mirrors, scraped copies, spam and one broken page."""
+def page(text: str) -> str:
+    prose = (part for part in text.split("\n\n") if part.endswith(".") and '"' not in part)
+    paragraphs = "".join(f"<p>{html.escape(part)}</p>" for part in prose)
+    return f"<nav>Home | Next</nav><main>{paragraphs}</main><footer>Privacy</footer>"
+
+
+def write_crawl(folder: Path) -> None:
+    """The manual's prose as web pages, with a mirror, a French page, a redirect and a PDF."""
+    texts = {f"docs.example/{name}": text for name, text in topics.items()}
+    texts["mirror.example/naming"] = "Our copy of the manual follows.\n\n" + topics["naming"]
+    texts["docs.example/fr"] = "Cette page n'est pas encore traduite en français."
+    fetched = [(url, "200 OK", "text/html", page(text)) for url, text in texts.items()]
+    fetched += [
+        ("docs.example/old", "301 Moved Permanently", "text/html", ""),
+        ("docs.example/all.pdf", "200 OK", "application/pdf", "%PDF-1.7"),
+    ]
+    folder.mkdir(exist_ok=True)
+    with (folder / "tiny.warc.gz").open("wb") as file:
+        writer = WARCWriter(file)
+        for url, status, kind, body in fetched:
+            headers, data = StatusAndHeaders(status, [("Content-Type", kind)], "HTTP/1.1"), io.BytesIO(body.encode())
+            writer.write_record(writer.create_warc_record(f"https://{url}", "response", data, http_headers=headers))
+
+
+def scored_pages() -> list[dict]:
+    """The manual as a web dataset might have it: among mirrors, scraped copies, spam and one broken page."""
     pages = list(topics.items())
     sites = [
         ("docs", 4, pages),
@@ -58,13 +90,14 @@ def write_data(folder: Path) -> None:
     files = {
         "manual": [{"text": text} for text in topics.values()],
         "code": [{"text": module.read_text(encoding="utf-8")} for module in modules],
-        "web": crawl(),
+        "web": scored_pages(),
         # A benchmark that has leaked: each question is a paragraph of the manual.
         "quiz": [{"question": max(topics[name].split("\n\n"), key=len)} for name in ("assert", "global", "lambda")],
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, rows in files.items():
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write_crawl(folder / "crawl")
     (folder / "mix.yaml").write_text(RECIPE)
     shutil.copy(Path(__file__).with_name("train.py"), folder)
 
@@ -75,6 +108,9 @@ def main(folder: Path) -> None:
         print(f"\n$ tokenloom {command}", flush=True)
         if code := subprocess.call([sys.executable, "-m", "tokenloom", *shlex.split(command)], cwd=folder):
             sys.exit(code)
+    print('\n>>> loader = tokenloom.Loader("from-crawl", sequence_length=128, batch_size=4)')
+    loader = tokenloom.Loader(folder / "from-crawl", sequence_length=128, batch_size=4)
+    print(f'>>> len(loader)\n{len(loader)}\n>>> loader[0]["input_ids"]\n{loader[0]["input_ids"][:, :8]} ...')
 
 
 if __name__ == "__main__":
