@@ -26,7 +26,7 @@ REFERENCE = [
 ]
 FOR_USERS = [README, INDEX, *sorted(ROOT.glob("docs/*/*.md"))]
 FLAGS_OF_OTHERS = {
-    "Beam": "--project --region",
+    "Beam": "--project --region --parallelism",
     "Dask": "--nworkers --nthreads --memory-limit",
     "examples/train.py": "--stop --resume",
     "LitGPT": "--data",
@@ -34,7 +34,6 @@ FLAGS_OF_OTHERS = {
     "--seq-length --reset-position-ids --reset-attention-mask --eod-mask-loss",
     "sbatch": "--wait --nodes --exclusive --mem --no-kill --wrap",
     "torchrun": "--standalone --nproc-per-node",
-    "zstd": "--long",
 }
 
 
