@@ -68,7 +68,7 @@ def removed_texts(
     source: MixSource, commit: str | None, inputs: list[FileVersion], examples: list[Removed]
 ) -> dict[Removed, str]:
     """Of those that are within reach, and as they were."""
-    wanted, texts = defaultdict[tuple[str, int, int], set[Removed]](set), {}
+    wanted, texts = defaultdict[tuple[str, int, int], set[Removed]](set), dict[Removed, str]()
     for example in examples:
         wanted[unpinned(example.file), example.part, example.parts].add(example)
     as_read = {replace(file, url=unpinned(file.url)) for file in inputs}

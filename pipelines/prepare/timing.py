@@ -3,7 +3,7 @@
 import os
 import statistics
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -85,7 +85,7 @@ def _busy(times: list[Timed]) -> float:
 
 def estimate(times: list[Timed], elapsed: float, feeds: list[Growth], shards: int, workers: int) -> float:
     """Each stage's work grows as its data does, and is shared among the workers. The rest takes as long as it did."""
-    (work, loading), by_stage = _steady(times), Counter[str]()
+    (work, loading), by_stage = _steady(times), defaultdict[str, float](float)
     size = sum(feed.size for feed in feeds) or 1
     read, written = (sum(getattr(feed, name) * feed.size for feed in feeds) / size for name in ("read", "written"))
     for number, feed in enumerate(feeds):

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 import tokenloom
 from corpusio.manifests.funnel import Spread
 from corpusio.manifests.manifest import Rows
+from tests.crawls import page as web_page
+from tests.crawls import response
 from tests.helpers import manifest_of, write_jsonl
 from tests.jobs.support import recipe, write_files
 from tests.test_report import HOSTILE, Page
@@ -196,6 +198,19 @@ def test_pages_show_their_html_beside_rows_that_have_none_and_a_cache_changes_no
         "1.html, row 1": "some spam here",
         "3.jsonl, row 2": "junk",
     }
+
+
+def test_a_record_that_is_no_page_is_shown_by_its_address_in_any_slice_of_its_file(tmp_path, cli, tune):
+    tune(min_piece=2000, least_warc_slice=2000)
+    records = [response(web_page(f"Page {number} is good."), url=f"https://a.example/{number}") for number in range(40)]
+    records[33] = response("", status="404 Not Found", url="https://a.example/secret@mail.org/gone")
+    records[36] = response(web_page("Mail spam to secret&#64;mail.org today."))
+    (path := tmp_path / "a.warc.gz").write_bytes(b"".join(records))
+    tokenloom.prepare(path, out := tmp_path / "out", steps=["judge", "pii"], workers=1)
+    assert manifest_of(out)["sources"][0]["pieces"] > 2
+    shown = examples(page_of(cli, out))
+    assert list(shown) == ["a.warc.gz, row 34", "a.warc.gz, row 37"] and "secret" not in str(shown)
+    assert shown["a.warc.gz, row 34"].endswith("/gone") and "Mail spam to" in shown["a.warc.gz, row 37"]
 
 
 @pytest.mark.long
