@@ -104,6 +104,16 @@ def test_in_prepare_it_goes_on_through_the_rules_and_says_nothing_twice(tmp_path
     assert [row[0] for row in rows if "duplicate" in str(row)] == ["exact duplicate", "books"]
 
 
+def test_a_resumed_job_has_it_from_its_checkpoints(tmp_path, web, cli, monkeypatch):
+    call = ["prepare", web, *STEPS, "--output", tmp_path / "out", "--workers", 1, "--json"]
+    with monkeypatch.context() as patch:
+        patch.setattr("pipelines.shards.write._write_shard", None)
+        assert cli(*call).code == 1
+    monkeypatch.setattr("pipelines.prepare.encode._encode_piece", None)
+    result = cli(*call).json
+    assert (result["rows"]["filtered_by"], result["funnel"]) == (REASONS, {"web": FUNNEL})
+
+
 def test_a_job_without_filters_has_none(tmp_path, web, cli):
     assert "funnel" not in cli("count", web, "--json").json
     assert "documents left" not in cli("prepare", web, "--output", tmp_path / "out").out

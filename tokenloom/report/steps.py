@@ -5,6 +5,7 @@ from bisect import bisect_left
 from decimal import Decimal
 from itertools import accumulate
 
+from corpusio import tuning
 from corpusio.manifests.funnel import Passed, Removed, Spread
 from corpusio.manifests.manifest import FileVersion
 from corpusio.messages.phrases import plural
@@ -64,7 +65,8 @@ def funnel_section(
     texts, files = removed_texts(source, commit, inputs, wanted), {unpinned(file.url): file for file in inputs}
 
     def preview(row: Removed) -> Preview:
-        file = files.get(unpinned(row.file)) or FileVersion(row.file, 0, "")
+        near = row.from_byte <= tuning.LARGE_PIECE  # or else numbering its line would read too much of the file
+        file = (near and files.get(unpinned(row.file))) or FileVersion(row.file, 0, "")
         place = place_in(file, row.lines_before + row.line, row.from_byte)
         return Preview(source.name, place.name, texts.get(row, "(No text.)" if row.blank else _NO_EXCERPT))
 
