@@ -109,7 +109,7 @@ def load(
     With `jsonl`, the columns are `text` and `source`; `language` and `id` (as text) if any source has them;
     `input_ids` if ids were cut by --max-length or --pack; and those of --keep-fields.
     With `parquet`, they are `input_ids`, `source` and the kept fields. A packed row has `input_ids`, `seq_lengths`,
-    and each kept field as a list.
+    and each kept field as a list. Under a loss mask, either also has `labels`.
 
     With `streaming`, shards are read as their rows are asked for, and no copy goes to the cache of `datasets`.
     """

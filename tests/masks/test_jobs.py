@@ -203,6 +203,13 @@ def test_spans_follow_a_step_that_changes_the_text(run):
     assert (examples(out), counts.rows.rejected) == (["a\nb\n⟦c\nd<|endoftext|>⟧"], 1)
 
 
+def test_pii_is_replaced_inside_masked_conversations(run):
+    _, out = run(
+        [{"messages": [user("Mail a@mail.org"), reply("Sent to someone.else@mail.org")]}], **CHAT, steps=["pii"]
+    )
+    assert examples(out) == [marked({"messages": [user("Mail <EMAIL>"), reply("Sent to <EMAIL>")]})]
+
+
 def test_spans_follow_a_step_of_the_users_own(run):
     def redact(row):
         return row | {"text": row["text"].replace("secret", "X")} if len(row["text"]) > 20 else None
