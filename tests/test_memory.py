@@ -70,3 +70,13 @@ def test_packing_eight_million_tiny_documents(tmp_path, bpe):
     counts = prepare(tmp_path / "tiny.jsonl", "--output", tmp_path / "out", *options)
     assert counts["totals"]["documents"] == 8_000_000
     assert counts["padding_tokens"] < 0.004 * counts["training_tokens_count"]
+
+
+def test_one_giant_repository_among_many_rows_that_have_none(tmp_path, coder):
+    texts = [" ".join(sentences(40, seed=n)) for n in range(50)]
+    with gzip.open(tmp_path / "code.jsonl.gz", "wt", compresslevel=1) as file:
+        file.writelines(f'{{"text":"{n} {texts[n % 50]}","repo":"giant","path":"{n}.c"}}\n' for n in range(100_000))
+        file.writelines(f'{{"text":"n{n}"}}\n' for n in range(300_000))
+    options = ["--tokenizer", coder, "--format", "jsonl,llmc", "--group-by", "repo", "--fim", 0.5]
+    counts = prepare(tmp_path / "code.jsonl.gz", "--output", tmp_path / "out", *options, most=GIGABYTE * 0.7)
+    assert counts["totals"]["documents"] == 300_001 and counts["totals"]["bytes"] > 450_000_000

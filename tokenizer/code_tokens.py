@@ -1,6 +1,7 @@
 """The tokens with which code is laid out, found by their usual spellings."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -55,7 +56,9 @@ def with_code_tokens(spec: TokenizerSpec, settings: PrepareSettings) -> tuple[To
         for spellings in (FILE_SPELLINGS, REPOSITORY_SPELLINGS)
     )
     repository = file and repository  # nothing else would end its name
-    ids = {token: reference.vocabulary.token_to_id(token) for token in filter(None, (*fim, repository, file))}
+    ids: dict[str, Any] = {
+        token: reference.vocabulary.token_to_id(token) for token in filter(None, (*fim, repository, file))
+    }
     if promoted := lacking_special(reference.vocabulary, ids):
         data = with_tokens(spec.data, promoted, without_dropout=False)
         other = spec_from_bytes(spec.name, data, allow_special=spec.allow_special, engine=settings.engine)

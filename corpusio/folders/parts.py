@@ -41,6 +41,11 @@ def parts_in(value: bytes | None) -> list[Part]:
         ) from None
 
 
+def with_ends(parts: list[Part], tokens: int) -> list[tuple[Part, int]]:
+    """Each part of an example of so many tokens, and where the next takes over. Markers go with the nearest."""
+    return list(zip(parts, [*(part.tokens[0] for part in parts[1:]), tokens], strict=False))
+
+
 def as_hashes(parts: list[Part]) -> np.ndarray:
     return np.frombuffer(bytes.fromhex("".join(part.hash for part in parts)), HASH)
 

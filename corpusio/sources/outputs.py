@@ -96,7 +96,10 @@ class Manifests:
         with_chats = (shard for shard in manifest.shards if chats & {shard.name, *shard.counts})
         self._with_chats |= {storage.join(folder, file.path) for shard in with_chats for file in shard.files}
         # Otherwise each row is a document, and the shard is read as any JSON lines are.
-        if manifest.layout and (self._held_out or manifest.layout.pack or manifest.settings.get("max_length")):
+        is_code = any(source.get("fim") or source.get("group_by") for source in manifest.settings.get("sources", ()))
+        if manifest.layout and (
+            self._held_out or is_code or manifest.layout.pack or manifest.settings.get("max_length")
+        ):
             checksum = _checksum(manifest)
             for number, shard in enumerate(manifest.shards):
                 if file := _text_file(shard):

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from corpusio.batches.batch import LOSS_MASK
 from corpusio.folders import index
 from corpusio.folders.ids import IdReader
-from corpusio.folders.parts import parts_in
+from corpusio.folders.parts import parts_in, with_ends
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats import FORMATS
 from corpusio.manifests.manifest import Shard
@@ -29,6 +29,8 @@ from tokenizer.encode import Encoder, get_encoder
 from tokenizer.load import spec_of_folder
 from tokenizer.rows import encode_rows
 from tokenizer.spec import TokenizerSpec
+
+_NO_END = 2**62  # padding and a moved marker lie beyond an example's own tokens
 
 
 class IndexEntry(Struct, frozen=True):
@@ -55,20 +57,11 @@ class IndexEntry(Struct, frozen=True):
 
     def by_parts(self) -> list[tuple["IndexEntry", int]]:
         """As from each part's own row of the input, with the position at which the next part takes over."""
-        parts = parts_in(self.parts)
-        entries = [
-            replace(
-                self,
-                file=p.file,
-                row=p.row,
-                from_byte=p.from_byte,
-                hash=bytes.fromhex(p.hash),
-                path=p.path,
-                id=encode(p.id),
-            )
-            for p in parts
-        ]
-        return list(zip(entries or [self], [*(self.position + p.tokens[0] for p in parts[1:]), 2**62], strict=True))
+        found = []
+        for part, end in with_ends(parts_in(self.parts), _NO_END):
+            place = replace(self, file=part.file, row=part.row, from_byte=part.from_byte, path=part.path)
+            found.append((replace(place, hash=bytes.fromhex(part.hash), id=encode(part.id)), self.position + end))
+        return found or [(self, _NO_END)]
 
 
 _COLUMNS = [*(name for name in index.COLUMNS if name in IndexEntry.__struct_fields__ and name != "id"), "id"]

@@ -90,7 +90,8 @@ def _chosen(documents: Batch, verdicts: Verdicts, plan: Plan) -> Batch:
 def _as_spooled(examples: Batch, schema: pa.Schema, language: str | None) -> Batch:
     """`language` is their source's."""
     spelled = {name: list(map(msgspec.json.encode, examples[name])) for name in ("id", "fields") if name in examples}
-    spelled |= {"group": [name or None for name in examples["group_name"]]} if "group_name" in examples else {}
+    if "group_name" in examples:
+        examples = examples.add(group=[name or None for name in examples["group_name"]])
     labels = {"id": None, "language": language, "group": None, "parts": None}  # which another source's rows may have
     absent = {name: [labels[name]] * len(examples) for name in labels if name in schema.names and name not in examples}
     trained = {"trained_tokens": examples.totals(LOSS_MASK)} if LOSS_MASK in examples.tokens else {}

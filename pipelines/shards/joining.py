@@ -198,15 +198,18 @@ def joined(job: Joining, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Recor
         schema, others = batch.schema, batch.filter(batch["parts"].is_null())
         own = batch.filter(batch["parts"].is_valid()) if len(others) else batch
         tokens = from_arrow(own.select(list(job.token_types)), job.token_types) if len(own) else Batch({})
-        bounds, columns = tokens.bounds.tolist(), own.drop_columns(list(job.token_types)).to_pydict()
+        bounds = tokens.bounds.tolist()
+        columns = {n: own[n].to_numpy(zero_copy_only=False).tolist() for n in schema.names if n not in job.token_types}
         for number, values in enumerate(zip(*columns.values(), strict=True)):
             row = dict(zip(columns, values, strict=True))
             if document and document.key != (row["stream"], row["key"]):
-                document = document.close()
+                document.close()
+                document = None
             document = document or _Document(job, row, done)
             document.add(row, {name: each[bounds[number] : bounds[number + 1]] for name, each in tokens.tokens.items()})
         if document and not batch["parts"][-1].is_valid:
-            document = document.close()
+            document.close()
+            document = None
         made = [_as_arrow(job, done, schema)] if done else []
         done.clear()
         if made and len(others):

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import tokenloom
 from corpusio.batches.batch import Batch
 from corpusio.folders.documents import read_texts
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.manifests.manifest import CodeTokens
-from tests.helpers import ALL_FORMATS, reference, rows_of, sentences, shard_bytes, write_jsonl
+from tests.helpers import ALL_FORMATS, read_rows, reference, rows_of, sentences, shard_bytes, write_jsonl
 from tests.jobs.code import BOS, EOS, MID, PRE, SUF, decoder, examples_of, in_order, index_of, saved
 from tests.jobs.support import dropped, recipe, write_files
 from tokenizer.code_tokens import CODE_TOKENS
@@ -22,6 +23,7 @@ from tokenizer.load import decoder_of, load_tokenizer
 from transforms.identity import PLAIN, PREFIX_FIRST, fim_picks
 from transforms.steps import token_steps
 from transforms.steps.base import Shaping, through
+from transforms.steps.fim import Rearrange
 
 SCRIPTS = [
     "def f(x):\n    return x\n",
@@ -254,3 +256,39 @@ def test_what_cannot_be_right_is_refused(prepare, options, message):
 def test_a_tokenizer_without_the_tokens_is_refused_with_the_remedies(prepare, bpe):
     with pytest.raises(tokenloom.UsageError, match=r"--fim-tokens P,S,M.*train-tokenizer --code-tokens"):
         prepare(tokenizer=bpe)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("options", [{}, {"group_by": "repo"}, {"group_by": "repo", "fim": 0}], ids=str)
+def test_other_commands_get_the_original_texts(prepare, cli, tmp_path, options):
+    rows = [{"text": text, "repo": f"r{n % 9}"} for n, text in enumerate(TEXTS)]
+    _, out = prepare(texts=rows, format="jsonl,parquet", **options)
+    tokenloom.export(out, tmp_path / "texts", workers=1)
+    assert sorted(row["text"] for row in read_rows(tmp_path / "texts", "*.jsonl.gz")) == sorted(TEXTS)
+    items = write_jsonl(tmp_path / "items.jsonl", long := [text for text in TEXTS if 20 < len(text.split()) < 40][:20])
+    assert [each.leaked for each in tokenloom.audit(out, against=items, workers=1).sets.values()] == [len(long)]
+    assert cli("report", out).code == 0
+    assert prepare("dry", dry_run=True, validation_units=300, train_units=900, **options)[0].sources[0].short is False
+
+
+@pytest.mark.long
+def test_verify_finds_an_example_whose_tokens_are_out_of_order(prepare, monkeypatch):
+    rearrange = Rearrange.__call__
+    swapped = CodeTokens((TOKENS.fim[0], *TOKENS.fim[:0:-1]))
+    monkeypatch.setattr(Rearrange, "__call__", lambda step, batch: rearrange(replace(step, tokens=swapped), batch))
+    (fault,) = tokenloom.verify(prepare()[1], workers=1).faults
+    assert "control token '<|fim_prefix|>'" in fault.problem
+
+
+@pytest.mark.long
+def test_code_is_trained_on_whole_beside_a_masked_source(tmp_path, coder):
+    pairs = [{"q": f"question {n}", "a": " answer"} for n in range(20)]
+    rows = [{"text": text, "repo": f"r{n % 9}"} for n, text in enumerate(TEXTS)]
+    masked = {"prompt_field": "q", "completion_field": "a"}
+    data = {"code": (rows, {"fim": 0.5, "group_by": "repo"}), "pairs": (pairs, masked)}
+    mix = recipe(tmp_path, data, unit="tokens", tokenizer=str(coder), format="parquet,olmo", pack=128)
+    code, answers = tokenloom.prepare(recipe=mix, output=tmp_path / "out", workers=1).sources.values()
+    assert code.trained_tokens == code.tokens and answers.trained_tokens < answers.tokens
+    assert tokenloom.verify(tmp_path / "out", workers=1).faults == []
+    with pytest.raises(tokenloom.UsageError, match="mask or special tokens of pairs"):
+        tokenloom.prepare(recipe=mix, output=tmp_path / "all", fim=0.5)

@@ -11,8 +11,10 @@ from corpusio.folders.prepared import PreparedFolder
 from tests.helpers import ALL_FORMATS, reference, rows_of, sentences, shard_bytes, texts_of, write_jsonl
 from tests.jobs.code import EOS, FILE, MID, PRE, REPO, decoder, examples_of, in_order, index_of, saved
 from tests.jobs.support import dropped, recipe, write_files
+from tests.jobs.test_resume import fail_at
 from tokenizer.code_tokens import CODE_TOKENS
 from tokenizer.load import decoder_of
+from transforms.rules.verdicts import Verdicts
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("file_pieces")]
 
@@ -53,7 +55,7 @@ def prepare(tmp_path, coder):
             write_files(tmp_path / input, rows, 4)
         options = {"tokenizer": coder, "format": "parquet", "group_by": "repo", "workers": 1} | options
         counts = tokenloom.prepare(tmp_path / input, tmp_path / out, **options)
-        assert tokenloom.verify(tmp_path / out, workers=1).faults == []
+        assert not (faults := tokenloom.verify(tmp_path / out, workers=1).faults), faults
         return counts, tmp_path / out
 
     return run
@@ -280,3 +282,31 @@ def test_the_bytes_owe_nothing_to_workers_or_sizes_in_a_mix(tmp_path, coder, tun
 def test_what_cannot_be_right_is_refused(prepare, options, message):
     with pytest.raises(tokenloom.TokenloomError, match=message):
         prepare(**options)
+
+
+def test_the_loader_names_a_batchs_files(prepare):
+    _, out = prepare(id_field="id", pack=128)
+    loader = tokenloom.Loader(out, sequence_length=128, batch_size=1)
+    named = [each for step in range(len(loader)) for each in loader.documents(step)]
+    assert {each.id for each in named} == set(range(len(ROWS)))
+    assert sum(each.tokens for each in named) == sum(map(len, examples_of(out)))
+
+
+def test_a_run_that_was_stopped_resumes_to_the_same_bytes(prepare, monkeypatch):
+    options = {"fim": 0.5, "pack": 128, "train_units": 3000, "validation_units": 500, "dedup": True}
+    with monkeypatch.context() as patch:
+        written = fail_at(patch, -1)
+        _, clean = prepare("clean", **options)
+    for number in (len(written) // 3, len(written) - 25):
+        with monkeypatch.context() as patch, pytest.raises(tokenloom.TokenloomError, match="No space left"):
+            fail_at(patch, number)
+            prepare(f"out{number}", **options)
+        assert shard_bytes(prepare(f"out{number}", **options)[1]) == shard_bytes(clean)
+
+
+def test_verify_finds_a_file_of_validation_in_training(prepare, monkeypatch):
+    give = Verdicts.give
+    monkeypatch.setattr(Verdicts, "give", lambda own, verdict, *rest: "_" in verdict or give(own, verdict, *rest))
+    forks = [row | {"repo": f"fork {row['repo']}"} for row in ROWS]
+    with pytest.raises(AssertionError, match="also in validation"):
+        prepare(rows=ROWS + forks, unit="documents", validation_units=2, decontaminate_validation=False)

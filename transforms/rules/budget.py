@@ -72,7 +72,9 @@ def _bucket(seed: int, ends: dict[int, _End], wanted: dict[int, tuple[int, int]]
 def _allowed(feed: Feed, by_use: list[int], by_epoch: list[int]) -> int:
     """Where epochs differ, as under --fim, those that were counted give what they have."""
     most = Fraction(str(feed.source.max_epochs))
-    more = sum(min(1, most - epoch) * (size - sum(by_use[: epoch + 1])) for epoch, size in enumerate(by_epoch))
+    more = sum(
+        min(Fraction(1), most - epoch) * (size - sum(by_use[: epoch + 1])) for epoch, size in enumerate(by_epoch)
+    )
     return max(0, feed.allowed(by_use) + math.floor(more))
 
 

@@ -79,7 +79,7 @@ class Validation(Rule, frozen=True):
         return settled
 
     def _choose(self, ledgers: Ledgers, budgets: dict[int, int | None], shares: dict[int, float]) -> Self:
-        taken, cuts = dict.fromkeys(budgets, 0), {}
+        taken, cuts = dict.fromkeys(budgets, 0), dict[int, Cut]()
         chosen, barred = [np.empty(0, _RANK)], [np.empty(0, HASH)]
         send = partial(_candidates, self.seed, shares)
         with_groups = [number for number in budgets if ledgers.feeds[number].source.group_by]
@@ -88,7 +88,8 @@ class Validation(Rule, frozen=True):
         for number in with_groups:
             if budget := budgets[number]:
                 choice = choose_groups(ledgers, number, budget, shares[number])
-                taken[number], cuts = choice.units, cuts | ({number: choice.cut} if choice.cut else {})
+                taken[number] = choice.units
+                cuts |= {number: choice.cut} if choice.cut else {}
                 chosen.append(np.array(choice.ranks, _RANK))
                 barred.append(np.array(list(choice.barred), HASH))
         by_rows = [number for number, budget in budgets.items() if number not in with_groups or budget is None]

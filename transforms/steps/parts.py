@@ -25,6 +25,10 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f\x85\u2028\u2029]")  # with a line break,
 _REMEDY = "Set --group-by to the field that names each row's repository."
 
 
+def _one_line(name: str) -> str:
+    return name if name.isprintable() else _CONTROLS.sub(" ", name)
+
+
 class ReadGroup(TextStep, frozen=True):
     """Gives `group_name` and `path`, which are empty where a row has none."""
 
@@ -88,8 +92,8 @@ class AddHeaders(TokenStep, frozen=True):
             empty = {"header": [[]] * len(batch), "spelled": [("", "")] * len(batch)}
             return batch.add(head=zeros, lead=zeros, saving=zeros, newline=zeros, **empty)
         end = "\n" if repository and repository[0] == "<|repo_name|>" else ""  # as Qwen has it
-        names = [_CONTROLS.sub(" ", name) + end if repository else "" for name in batch["group_name"]]
-        heads = [_CONTROLS.sub(" ", path) + "\n" if path else "" for path in batch[PATH]]
+        names = [_one_line(name) + end if repository else "" for name in batch["group_name"]]
+        heads = [_one_line(path) + "\n" if path else "" for path in batch[PATH]]
         ids, rows = self._ids([*names, *heads]), []
         for group, name, head, text in zip(batch["group_name"], names, heads, batch["text"], strict=True):
             lead, spelled = ([repository[1], *ids[name]], repository[0] + name) if repository else ([], "")
@@ -99,9 +103,9 @@ class AddHeaders(TokenStep, frozen=True):
             newline = bool(group) and not file and not text.endswith("\n")
             header = lead + token + (ids[head] if head else [])
             rows.append((head + text + "\n" * newline, len(head), newline, header, len(lead), (spelled, opener)))
-        texts, head, newline, headers, leads, spellings = map(list, zip(*rows, strict=True))
+        texts, chars, added, headers, leads, spellings = map(list, zip(*rows, strict=True))
         saving = np.array(leads) + self.markers if self.unit == "tokens" else zeros + (self.unit == "documents")
-        numbers = {"head": np.array(head), "newline": np.array(newline), "lead": np.array(leads), "saving": saving}
+        numbers = {"head": np.array(chars), "newline": np.array(added), "lead": np.array(leads), "saving": saving}
         return batch.add(text=texts, header=headers, spelled=spellings, **numbers)
 
 
