@@ -46,14 +46,14 @@ def litdata(folder: str) -> tuple[float, int]:
     return count * LENGTH / (time.process_time() - start), total
 
 
-def reach(folder: str) -> tuple[float]:
-    """Seconds to open it and read its last step, imports aside."""
+def reach(folder: str) -> tuple[float, float]:
+    """Seconds, and CPU seconds, to open it and read its last step, imports aside."""
     from tokenloom import Loader
 
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), time.process_time()
     loader = Loader(folder, sequence_length=LENGTH, batch_size=ROWS)
     loader[len(loader) - 1]
-    return (time.perf_counter() - start,)
+    return time.perf_counter() - start, time.process_time() - cpu
 
 
 def multiply(folder: Path, count: int) -> None:
@@ -100,8 +100,9 @@ def print_table(root: Path, name: str = "code", repeats: int = 3) -> None:
         print(f"\nAt least 5 times, for ids alone: {'met' if rates[1] >= 5 * rates[0] else 'MISSED'}.")
         tokenloom.prepare(corpus, many, tokenizer=gpt2, format="megatron", train_units=100_000, limit=500)
         multiply(many, SHARDS)
-        seconds = min(_run("reach", many)[0] for _ in range(repeats))
-        print(f"A step of {SHARDS:,} shards: {seconds:.2f} s. Under two seconds: {'met' if seconds < 2 else 'MISSED'}.")
+        seconds, cpu = min(_run("reach", many) for _ in range(repeats))
+        print(f"Opening {SHARDS:,} shards and reading the last step: {seconds:.2f} s, or {cpu:.2f} s of CPU.")
+        print(f"Under two seconds: {'met' if seconds < 2 else 'MISSED'}.")
 
 
 if __name__ == "__main__":

@@ -99,6 +99,23 @@ def test_the_documents_of_a_share_are_those_that_inspect_shows_there(request, cl
     assert tokens == sum(label != -100 for label in expected(folder, 48, split)["labels"])
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("pack", [None, 400])
+def test_a_group_is_one_document_that_can_be_excluded(tmp_path, coder, pack):
+    rows = [{"text": text, "repo": f"r{n % 12}", "path": f"{n}.c"} for n, text in enumerate(sentences(48, longest=9))]
+    options = {"tokenizer": coder, "format": "megatron,parquet", "group_by": "repo", "fim": 0.5, "pack": pack}
+    tokenloom.prepare(data := write_jsonl(tmp_path / "in.jsonl", rows), run := tmp_path / "run", **options)
+    loader = Loader(run, sequence_length=400, batch_size=1, drop_last=False)
+    assert flat(loader) == expected(run, 400)
+    named = [set(loader.documents(step)) for step in range(len(loader))]
+    assert len(groups := set().union(*named)) == 12
+    (tmp_path / "bad.txt").write_text(bad := min(named[-1] - named[0]))
+    tokenloom.prepare(data, tmp_path / "rest", exclude=tmp_path / "bad.txt", **options, **loader.restart(1))
+    rest = Loader(tmp_path / "rest", sequence_length=400, batch_size=100, drop_last=False)
+    assert groups - named[0] - {bad} <= set(rest.documents(0)) <= groups - {bad}
+    assert not pack or not named[0] & set(rest.documents(0))  # otherwise one goes on with the parts that are left
+
+
 def test_a_document_has_its_id(tmp_path, bpe):
     data = write_jsonl(tmp_path / "in.jsonl", [{"text": "one", "key": 7}, {"text": "two", "key": "x"}])
     tokenloom.prepare(data, tmp_path / "out", tokenizer=bpe, format="mds", id_field="key", no_shuffle=True, pack=16)
