@@ -66,6 +66,7 @@ class Phase(NamedTuple):
 
     folder: PreparedFolder
     seen: int | None  # how many of its training tokens were trained on, if not all
+    tails: bool = True  # as in a Link
 
     def shards(self) -> list[IndexedShard]:
         stops = self.stops()
@@ -79,6 +80,7 @@ class Phase(NamedTuple):
         streams = self.folder.streams_in_order("train")
         for number, (name, shards) in enumerate(streams.items(), 1):
             offsets, whole = self.folder.offsets_in(shards), format.extent(shards[-1], layout).stop
+            whole = whole if self.tails else offsets
             stops["train", name] = min(left, whole) if left <= offsets or number == len(streams) else whole
             left = max(0, left - offsets)
         return stops
@@ -86,7 +88,8 @@ class Phase(NamedTuple):
     def link(self, output: str) -> Link:
         url = self.folder.url
         beside = storage.is_local(url) and storage.is_local(output)
-        return Link(url, os.path.relpath(url, output) if beside else None, fingerprint(self.folder), self.seen)
+        tails = self.tails and self.seen is not None and bool(self.folder.layout.block_size)
+        return Link(url, os.path.relpath(url, output) if beside else None, fingerprint(self.folder), self.seen, tails)
 
 
 def fingerprint(folder: PreparedFolder) -> str:
@@ -101,7 +104,7 @@ def follow(start: str, link: Link) -> Phase | str | None:
     """
     moved = link.relative and storage.is_local(start) and os.path.normpath(os.path.join(start, link.relative))
     found = [folder for url in dict.fromkeys([moved, link.url]) if url and (folder := PreparedFolder.find(url))]
-    same = (Phase(folder, link.seen) for folder in found if fingerprint(folder) == link.fingerprint)
+    same = (Phase(folder, link.seen, link.tails) for folder in found if fingerprint(folder) == link.fingerprint)
     return next(same, None) or (found[0].url if found else None)
 
 

@@ -14,6 +14,7 @@ from corpusio.folders.chain import Phase, fingerprint
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.loading.shards import Request
 from corpusio.loading.streams import OPENS, Stream, Tokens, joined
+from corpusio.manifests.manifest import Link
 
 
 class Run(NamedTuple):
@@ -31,10 +32,11 @@ class Run(NamedTuple):
 
 def phases_of(folders: list[PreparedFolder]) -> list[Phase]:
     """A folder ends where a later one says, by --seen, that training stopped. The later one holds the rest."""
-    phases, seen = [], dict[str, int | None]()
+    phases, links = [], dict[str, Link]()
     for folder in reversed(folders):
-        phases.append(Phase(folder, seen.pop(fingerprint(folder), None) if seen else None))
-        seen = {link.fingerprint: link.seen for link in folder.manifest.after} | seen
+        link = links.pop(fingerprint(folder), None) if links else None
+        phases.append(Phase(folder, link.seen, link.tails) if link else Phase(folder, None))
+        links = {each.fingerprint: each for each in folder.manifest.after} | links
     return phases[::-1]
 
 

@@ -273,13 +273,14 @@ class SetAccount(Struct, frozen=True):
     documents_removed: Whole
 
 
-class Link(Struct, frozen=True):
+class Link(Struct, frozen=True, omit_defaults=True):
     """A folder that this one continues."""
 
     url: str
     relative: str | None  # from this folder, on one disk
     fingerprint: str  # of its index
     seen: Whole | None  # how many of its training tokens were trained on, if not all
+    tails: bool = False  # whether `seen` can take in the tokens that fill no LitData block. Not in earlier releases
 
 
 class Manifest(Struct, kw_only=True):

@@ -6,8 +6,11 @@ from collections import Counter
 import numpy as np
 import pytest
 import xxhash
+from msgspec.structs import replace
 
 import tokenloom
+from corpusio.folders.chain import follow
+from corpusio.folders.prepared import PreparedFolder
 from tests.fixtures import EOS
 from tests.helpers import reference, sentences, write_jsonl
 from tests.jobs.support import recipe
@@ -114,6 +117,22 @@ def test_a_group_is_one_document_that_can_be_excluded(tmp_path, coder, pack):
     rest = Loader(tmp_path / "rest", sequence_length=400, batch_size=100, drop_last=False)
     assert groups - named[0] - {bad} <= set(rest.documents(0)) <= groups - {bad}
     assert not pack or not named[0] & set(rest.documents(0))  # otherwise one goes on with the parts that are left
+
+
+@pytest.mark.long
+def test_the_tokens_that_fill_no_litdata_block_count_as_seen_but_not_in_an_earlier_releases_chain(tmp_path, bpe):
+    data, run = write_jsonl(tmp_path / "in.jsonl", sentences(40, longest=9)), tmp_path / "run"
+    tokenloom.prepare(data, run, tokenizer=bpe, format="litdata", block_size=300)
+    loader = Loader(run, sequence_length=10, batch_size=1)
+    step = len(loader) - 4
+    assert step * 10 > len(loader) // 30 * 300 + 30
+    tokenloom.prepare(data, rest := tmp_path / "rest", tokenizer=bpe, format="litdata", **loader.restart(step))
+    read = {hash for each in range(step) for hash in loader.documents(each)}
+    left = set(Loader(rest, sequence_length=1000, batch_size=1, drop_last=False).documents(0))
+    assert len(read | left) == len(read) + len(left) == 40
+    (link,) = PreparedFolder.find(str(rest)).manifest.after
+    stops = [follow(str(rest), each).stops()["train", "in"] for each in (link, replace(link, tails=False))]
+    assert stops == [step * 10, len(loader) // 30 * 300]
 
 
 def test_a_document_has_its_id(tmp_path, bpe):
