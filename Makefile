@@ -4,7 +4,7 @@ ALL := .venv-all
 
 .PHONY: demo test test-long test-slow test-all lint bench install pins stubs
 
-demo: $(VENV)/.ready  ## train a tokenizer on Python's own manual, then clean, pack and verify two phases
+demo: $(VENV)/.ready  ## on Python's own manual: a tokenizer, two phases of a mix, and a crawl's way to a batch
 	$(VENV)/bin/python examples/demo.py demo
 
 test: $(VENV)/.ready  ## the quick suite: no torch, no network

@@ -25,7 +25,8 @@ from pipelines.execution import Execution
 WORK = ".tokenloom-work"
 HOME = Path(__file__).parents[2]
 _PACKAGES = ("tokenloom", "pipelines", "transforms", "tokenizer", "corpusio")
-DECIDE_BYTES = ("tokenloom", "tokenizers", "gigatoken", "tokie", "icu4py", "isal", "pyarrow", "py3langid")
+_DECIDE_TEXT = ("resiliparse", "w3lib", "py3langid")
+DECIDE_BYTES = ("tokenloom", "tokenizers", "gigatoken", "tokie", "icu4py", "isal", "pyarrow", *_DECIDE_TEXT)
 _LIBRARIES = (*DECIDE_BYTES, "apache-beam", "numpy", "datasets")
 
 
