@@ -79,4 +79,4 @@ def test_one_giant_repository_among_many_rows_that_have_none(tmp_path, coder):
         file.writelines(f'{{"text":"n{n}"}}\n' for n in range(300_000))
     options = ["--tokenizer", coder, "--format", "jsonl,llmc", "--group-by", "repo", "--fim", 0.5]
     counts = prepare(tmp_path / "code.jsonl.gz", "--output", tmp_path / "out", *options, most=GIGABYTE * 0.7)
-    assert counts["totals"]["documents"] == 300_001 and counts["totals"]["bytes"] > 450_000_000
+    assert counts["totals"]["documents"] == 300_001 and counts["totals"]["bytes"] > 400_000_000

@@ -14,7 +14,8 @@ from transforms.rules.verdicts import NUMBERS, TRAIN, Marks, Verdicts
 
 
 def _sent(epochs: int) -> np.dtype:
-    return np.dtype([*NUMBERS.items(), ("key", "<u8"), ("saving", "<i8"), ("units", "<i8", (epochs,))])
+    columns = [("key", "<u8"), ("length", "<f8"), ("saving", "<i8"), ("units", "<i8", (epochs,))]
+    return np.dtype([*NUMBERS.items(), *columns])
 
 
 def _mark(epochs: int) -> np.dtype:
@@ -22,17 +23,24 @@ def _mark(epochs: int) -> np.dtype:
     return np.dtype([*NUMBERS.items(), ("joining", f"S{16 * epochs}")])
 
 
-def _send(epochs: int, verdicts: Verdicts) -> np.ndarray:
+def _send(feeds: dict[int, tuple[int, float]], epochs: int, verdicts: Verdicts) -> np.ndarray:
+    """`feeds` has the epochs that each has counted, and the length of its Filling."""
+    (counted, length), units = feeds[verdicts.feed_number], np.zeros((len(verdicts.rows), epochs), np.int64)
+    for epoch in range(counted):
+        units[:, epoch] = verdicts.units(epoch) * (verdicts.earlier["used"] <= epoch)
     numbers = (verdicts.having(TRAIN) & verdicts.in_groups).nonzero()[0]
-    units = np.column_stack([verdicts.units(each) * (verdicts.earlier["used"] <= each) for each in range(epochs)])
-    return verdicts.to_send(numbers, _sent(epochs), key=verdicts.identities[numbers], units=units[numbers])
+    return verdicts.to_send(
+        numbers, _sent(epochs), key=verdicts.identities[numbers], length=length, units=units[numbers]
+    )
 
 
-def _receive(epochs: int, length: float, parts: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+def _receive(epochs: int, parts: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
     current, fillings, totals = None, list[Filling](), list[int]()
     for rows in parts:
         joining = list[int]()
-        for key, saving, units in zip(*(rows[name].tolist() for name in ("key", "saving", "units")), strict=True):
+        for key, length, saving, units in zip(
+            *(rows[name].tolist() for name in ("key", "length", "saving", "units")), strict=True
+        ):
             if key != current:
                 current, fillings, totals = key, [Filling(length) for _ in units], [0] * epochs
             for epoch, own in enumerate(units):
@@ -45,25 +53,25 @@ def _receive(epochs: int, length: float, parts: Iterator[np.ndarray]) -> Iterato
 
 
 class Groups(Rule, frozen=True):
-    marks: dict[int, tuple[Marks, int]] = {}  # by feed, with how many epochs they cover
+    marks: Marks = Marks()
+    epochs: int = 0  # that they cover
 
     @classmethod
     def of(cls, settings: PrepareSettings) -> Self | None:
         return cls() if settings.has_groups else None
 
     def settle(self, ledgers: Ledgers) -> Self:
-        marks, feeds = {}, [number for number, feed in enumerate(ledgers.feeds) if feed.source.group_by and feed.train]
-        for number, (*_, epochs) in ledgers.totals(feeds).items():
-            receive = partial(_receive, epochs, example_units(ledgers.settings, ledgers.feeds[number].source))
-            how = Regrouping(
-                "Adding up groups", [number], partial(_send, epochs), _sent(epochs), receive, _mark(epochs)
-            )
-            marks[number] = ledgers.mark(how._replace(splits_keys=True)), epochs
-        return replace(self, marks=marks)
+        sources = {n: feed.source for n, feed in enumerate(ledgers.feeds) if feed.source.group_by and feed.train}
+        if not (totals := ledgers.totals(list(sources))):
+            return self
+        feeds = {n: (totals[n].epochs, example_units(ledgers.settings, source)) for n, source in sources.items()}
+        epochs = max(each.epochs for each in totals.values())
+        send, receive = partial(_send, feeds, epochs), partial(_receive, epochs)
+        how = Regrouping("Adding up groups", list(feeds), send, _sent(epochs), receive, _mark(epochs), splits_keys=True)
+        return replace(self, marks=ledgers.mark(how), epochs=epochs)
 
     def judge(self, verdicts: Verdicts) -> None:
-        if verdicts.feed_number in self.marks:
-            marks, epochs = self.marks[verdicts.feed_number]
-            marked, found = marks.of(verdicts, _mark(epochs))
-            verdicts.joining = np.zeros((len(marked), epochs, 2), np.int64)
-            verdicts.joining[marked] = np.ascontiguousarray(found["joining"]).view("<i8").reshape(-1, epochs, 2)
+        if self.epochs and verdicts.feed.source.group_by:
+            marked, found = self.marks.of(verdicts, _mark(self.epochs))
+            verdicts.joining = np.zeros((len(marked), self.epochs, 2), np.int64)
+            verdicts.joining[marked] = np.ascontiguousarray(found["joining"]).view("<i8").reshape(-1, self.epochs, 2)

@@ -85,14 +85,13 @@ class Validation(Rule, frozen=True):
         with_groups = [number for number in budgets if ledgers.feeds[number].source.group_by]
         if whole := [number for number in with_groups if budgets[number] is None]:
             barred += ledgers.collect("Choosing validation", whole, _groups, HASH).values()
-        for number in with_groups:
-            if budget := budgets[number]:
-                choice = choose_groups(ledgers, number, budget, shares[number])
-                taken[number] = choice.units
-                cuts |= {number: choice.cut} if choice.cut else {}
-                chosen.append(np.array(choice.ranks, _RANK))
-                barred.append(np.array(list(choice.barred), HASH))
-        by_rows = [number for number, budget in budgets.items() if number not in with_groups or budget is None]
+        by_groups = {number: budget for number in with_groups if (budget := budgets[number])}
+        for number, choice in choose_groups(ledgers, by_groups, shares).items():
+            taken[number] = choice.units
+            cuts |= {number: choice.cut} if choice.cut else {}
+            chosen.append(np.array(choice.ranks, _RANK))
+            barred.append(np.array(list(choice.barred), HASH))
+        by_rows = [number for number in budgets if number not in by_groups]
         for part in ledgers.regroup(
             Regrouping("Choosing validation", by_rows, send, _CANDIDATE, partial(map, _distinct), _CANDIDATE)
         ):

@@ -1,7 +1,7 @@
 """Choosing the validation of a source with --group-by: whole groups, of which the last is cut to fit."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
@@ -17,9 +17,9 @@ from transforms.rules.verdicts import NUMBERS, TRAIN, Verdicts
 
 _MOST_LOST = 0.1  # of a source's rows. A group that would take more from training by being cut is passed over
 _PART = row_type(
-    "hash", "units", key="<u8", rank="<u8", saving="<i8", original=HASH, group=HASH, trained=bool, **NUMBERS
+    "hash", "units", key="<u8", feed="<i4", rank="<u8", saving="<i8", original=HASH, group=HASH, trained=bool, **NUMBERS
 )
-_READ = ["key", "trained", "hash", "units", "saving", "rank", "original", "group"]
+_READ = ["key", "feed", "trained", "hash", "units", "saving", "rank", "original", "group"]
 
 
 @dataclass
@@ -30,13 +30,14 @@ class Choice:
     cut: Cut | None = None
 
 
-def _candidates(seed: int, share: float, verdicts: Verdicts) -> np.ndarray:
-    rows, trained = verdicts.rows, verdicts.earlier["in_training"]
+def _candidates(seed: int, shares: dict[int, float], verdicts: Verdicts) -> np.ndarray:
+    rows, trained, share = verdicts.rows, verdicts.earlier["in_training"], shares[verdicts.feed_number]
     keys = validation_keys(rows["group"], seed, verdicts.feed.source.name)
     numbers = (((verdicts.having(TRAIN) & (rows["units"] > 0)) | trained) & (keys / 2**64 <= share)).nonzero()[0]
     columns = {"key": without_low_bits(keys), "rank": ranks(rows["identity"], seed), "trained": trained}
     columns["original"] = verdicts.originals
-    return verdicts.to_send(numbers, _PART, **{name: values[numbers] for name, values in columns.items()})
+    own = {name: values[numbers] for name, values in columns.items()}
+    return verdicts.to_send(numbers, _PART, feed=verdicts.feed_number, **own)
 
 
 def _as_sent(parts: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
@@ -46,7 +47,7 @@ def _as_sent(parts: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
 def _of_group(parts: Iterator[tuple], taken: set[bytes], room: int, length: float, most_lost: float) -> Choice | None:
     """What a group adds, with one copy of each text. No more of the group is held than there is room for."""
     own, filling, lost = Choice(), Filling(length), 0
-    for _, trained, hash, units, saving, rank, original, group in parts:
+    for _, _, trained, hash, units, saving, rank, original, group in parts:
         is_new = not trained and hash not in taken and hash not in own.barred
         saved = saving if is_new and filling.joins(units, saving) else 0
         if is_new and not own.cut and (own.units < room or units == saved):
@@ -60,25 +61,28 @@ def _of_group(parts: Iterator[tuple], taken: set[bytes], room: int, length: floa
     return own
 
 
-def _choice(parts: Iterable[tuple], budget: int, length: float, most_lost: float) -> Choice:
-    choice = Choice()
-    for _, group in groupby(parts, itemgetter(0)):
-        if own := _of_group(group, choice.barred, budget - choice.units, length, most_lost):
-            choice.units, choice.cut = choice.units + own.units, own.cut
-            choice.ranks += own.ranks
-            choice.barred |= own.barred
-            if choice.units == budget:
-                break
-    return choice
+def _choices(
+    ledgers: Ledgers, how: Regrouping, budgets: dict[int, int], most_lost: dict[int, float]
+) -> dict[int, Choice]:
+    """For the feeds that have a `most_lost`."""
+    choices = {feed: Choice() for feed in most_lost}
+    parts = (part for rows in ledgers.regroup(how) for part in rows[_READ].tolist())
+    for (_, feed), group in groupby(parts, itemgetter(0, 1)):
+        if (choice := choices.get(feed)) and (room := budgets[feed] - choice.units):
+            length = example_units(ledgers.settings, ledgers.feeds[feed].source)
+            if own := _of_group(group, choice.barred, room, length, most_lost[feed]):
+                choice.units, choice.cut = choice.units + own.units, own.cut
+                choice.ranks += own.ranks
+                choice.barred |= own.barred
+    return choices
 
 
-def choose_groups(ledgers: Ledgers, feed: int, budget: int, share: float) -> Choice:
-    """Among those whose keys are in the lowest `share`."""
-    send, totals = partial(_candidates, ledgers.settings.seed, share), ledgers.totals([feed])[feed]
-    how = Regrouping("Choosing validation", [feed], send, _PART, _as_sent, _PART, splits_keys=True)
-    length = example_units(ledgers.settings, ledgers.feeds[feed].source)
-    for most_lost in (_MOST_LOST * totals.documents, math.inf):
-        parts = (part for rows in ledgers.regroup(how) for part in rows[_READ].tolist())
-        if (choice := _choice(parts, budget, length, most_lost)).units == budget or min(share, totals.counted) < 1:
-            break
-    return choice
+def choose_groups(ledgers: Ledgers, budgets: dict[int, int], shares: dict[int, float]) -> dict[int, Choice]:
+    """By feed, among the groups whose keys are in its lowest share."""
+    if not (totals := ledgers.totals(list(budgets))):
+        return {}
+    send = partial(_candidates, ledgers.settings.seed, shares)
+    how = Regrouping("Choosing validation", list(budgets), send, _PART, _as_sent, _PART, splits_keys=True)
+    choices = _choices(ledgers, how, budgets, {feed: _MOST_LOST * each.documents for feed, each in totals.items()})
+    short = [n for n in budgets if choices[n].units < budgets[n] and min(shares[n], totals[n].counted) >= 1]
+    return choices | (_choices(ledgers, how, budgets, dict.fromkeys(short, math.inf)) if short else {})
