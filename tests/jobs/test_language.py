@@ -75,10 +75,9 @@ def test_the_listed_tags_are_the_detectors():
     assert sorted([*detector.TAGS.split(), "und"]) == sorted(detector.identifier().labels)
 
 
-def test_the_order_of_adding_does_not_show_in_a_score(monkeypatch):
-    """As it would differ between processors."""
-    text, count = TEXTS["id"], langid.visit_counts
-    before = detector.identifier().classify(text)
-    monkeypatch.setattr(langid, "visit_counts", lambda *given: dict(reversed(count(*given).items())))
-    assert detector.identifier().classify(text) == pytest.approx(before, abs=1e-12)
-    assert before[1] < 0.999
+@pytest.mark.parametrize("text", [*TEXTS.values(), "", "a", "a" * 500])
+def test_scores_are_the_librarys_but_in_64_bits(text):
+    """In 32, the order in which a processor adds would show."""
+    ours = detector.identifier()._raw_score(text.encode())
+    assert ours == pytest.approx(langid.LanguageIdentifier._raw_score(detector.identifier(), text.encode()), rel=1e-5)
+    assert ours.dtype == float

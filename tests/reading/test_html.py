@@ -23,6 +23,7 @@ from tests.helpers import sentences
 from tests.reading.support import read_files, read_path, tar_of
 from transforms.reading import read_piece, rows_of
 from transforms.web.extraction import main_text
+from transforms.web.pruning import pruned
 
 TEXT = "Crème brûlée à la façon de Noël."
 BODY = page(TEXT).encode()
@@ -168,6 +169,29 @@ def test_a_monstrous_page_never_reaches_the_parser(name):
 @pytest.mark.parametrize("name", SLOPPY)
 def test_a_sloppy_page_is_no_monster(name):
     assert main_text(SLOPPY[name], "resiliparse").startswith("x")
+
+
+def test_what_gives_no_text_is_emptied_before_it_is_parsed():
+    html = "<script id='>'>'</nav>'</SCRIPT>a<nav class=x><a>Home</a><svg></svg></nav>b<svg/>c<svg><path/></svg>"
+    assert pruned(html) == "<script></SCRIPT>a<nav></nav>b<svg/>c<svg></svg>"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("<svg/>", "<svg></svg>"),
+        ("<div><aside></div>", "<aside></aside>"),
+        ("<!-- <aside> -->", "<!-- </aside> -->"),
+        ("<script>'<nav>'</script>", "<script>'</nav>'</script>"),
+        ("<script>'<!--'</script>", "<script>'-->'</script>"),
+        ("<script>'<script>'</script>", "<script></script>"),
+        ("<script></SCRIPT>", "<script></script>"),
+        ("<p title='<script >'>", "<script></script>"),
+        ("<nav-bar>", "</nav-bar>"),
+    ],
+)
+def test_an_element_that_only_seems_open_takes_no_text_with_it(before, after):
+    assert main_text(f"{before}<p>{TEXT}</p>{after}", "resiliparse") == TEXT
 
 
 def test_an_article_is_not_lost_to_the_class_of_its_wrapper():

@@ -1,6 +1,5 @@
 """The default language detector. Importing this module is quick, and its first answer takes a second."""
 
-from collections import Counter
 from functools import cache
 from typing import Any
 
@@ -26,10 +25,23 @@ class _Identifier(LanguageIdentifier):
     def __init__(self, weights: np.ndarray, priors: np.ndarray, tags: list[str], *rest: Any, **named: Any) -> None:
         """It adds up the probabilities of equal tags."""
         super().__init__(weights, priors, [_COUNTED_AS.get(tag, tag) for tag in tags], *rest, **named)
+        self._moves, self._features = np.asarray(self.tk_nextmove), np.array(self.tk_output)
+        self._rows = np.array(self.tk_row, np.intp) << 8
 
-    def _sparse_score(self, visits: Counter, table: np.ndarray) -> np.ndarray:
+    def _states(self, text: bytes) -> np.ndarray:
+        """The automaton's, after each byte. One depends on only the last few, so all can take their steps at once."""
+        codes, states = np.frombuffer(text, np.uint8), np.zeros(len(text) + 1, self._moves.dtype)
+        while not np.array_equal(moved := self._moves.take(self._rows.take(states[:-1]) + codes), states[1:]):
+            states[1:] = moved
+        return moved
+
+    def _raw_score(self, text: bytes) -> np.ndarray:
         """In 64 bits. In the library's 32, the order in which a processor adds would show in a score's third digit."""
-        return np.log1p(np.array(list(visits.values()), float)) @ table[list(visits)].astype(float) + self.nb_pc
+        features = self._features.take(self._states(text))
+        features, counts = np.unique(features[features >= 0], return_counts=True)
+        if not len(features):
+            return np.zeros(len(self.nb_classes))
+        return np.log1p(counts) @ self.nb_ptc.take(features, 0).astype(float) + self.nb_pc
 
 
 @cache

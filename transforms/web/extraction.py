@@ -5,6 +5,7 @@ from functools import partial
 from corpusio import tuning
 from corpusio.readers.html import Flaw
 from transforms.web.monsters import is_monster
+from transforms.web.pruning import pruned
 
 # Within these, a page takes a few seconds and 200 MB at worst.
 _MOST_NODES = {"resiliparse": 300_000, "trafilatura": 50_000}
@@ -35,6 +36,8 @@ def main_text(html: str, extractor: str) -> str:
     """Empty if there is none. Raises Flaw."""
     if len(html) > tuning.MOST_PAGE_BYTES:
         raise Flaw("too_large")
+    if extractor != "trafilatura":  # which also looks for text in scripts
+        html = pruned(html)
     if is_monster(html, _MOST_NODES[extractor], _MOST_WORK):
         raise Flaw("too_complex")
     return (_by_trafilatura if extractor == "trafilatura" else _by_resiliparse)(html).strip()
