@@ -122,6 +122,7 @@ class Exchange:
                     files[number][1].write_batch(own)
                     files[number][2].extend([fractions[members].min(), fractions[members].max()])
                 rows, following = following, None
+                del own  # or every level of a giant's splitting would hold a load
                 rows = rows or next(loads, None)
             for _, (file, writer, bounds) in sorted(files.items()):
                 with file:
