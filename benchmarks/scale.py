@@ -21,7 +21,7 @@ from corpusio.sources.files import Rejection
 from corpusio.storage import Entry, Written
 from pipelines.engine import spill
 from pipelines.engine.exchange import Exchange, count_buckets
-from pipelines.engine.stage import Done, Stage, collected, decoded
+from pipelines.engine.stage import Done, Stage, decoded
 from pipelines.execution import Execution
 from pipelines.inputs import SliceRead
 from pipelines.ledger.settle import open_ledgers
@@ -92,7 +92,7 @@ def plan_job(files: int, megabytes: int) -> None:
         stages = spill.stages_of(replace(exchange, buckets=buckets), scratch, scratch)
         posted = max(len(pickle.dumps(stage)) for stage in stages)
     with step("take in the results, with every list of rejected rows full"):
-        results = collected(stages[0], (done for data in bundles(send) for done in decoded(stages[0], data)), [])
+        results = decoded(stages[0], bundles(send))
     with step("account for every piece"):
         encoded = Encoded(scratch, [], [{done.number: done.value.value for done in results}])
         account.source_accounts(plan, inputs, encoded)

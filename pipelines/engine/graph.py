@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
-from itertools import chain
 from typing import Any, Protocol
 
 import apache_beam as beam
@@ -76,20 +75,14 @@ def spread(start: beam.PCollection, ticket: AnyTicket, name: str = "") -> beam.P
     )
 
 
-def _take_turns(_: int, ticket: Ticket) -> Iterator[list[Done]]:
+def _take_turns(_: int, ticket: Ticket) -> list[None]:
     """A local worker takes the next task whenever it is idle, and the largest come first."""
     stage, send, next_turn = LOCAL_STAGES[ticket.key]
     numbers = sorted(range(len(stage.tasks)), key=lambda number: -stage.tasks[number].size)
     results: list[Done] = []
     while (turn := next_turn()) < len(numbers):
         collected(stage, [run_numbered(stage, numbers[turn], send)], results)
-    yield results
-
-
-def _deliver(by_worker: list[list[Done]], ticket: Ticket) -> list[None]:
-    stage, send, _ = LOCAL_STAGES[ticket.key]
-    results = collected(stage, chain.from_iterable(by_worker), [])
-    send("result", msgspec.msgpack.encode(sorted(results, key=lambda done: done.number)))
+    send("result", msgspec.msgpack.encode(results))
     return []
 
 
@@ -100,10 +93,5 @@ def new_pipeline(options: Any, runner: Any = None) -> beam.Pipeline:
 
 
 def build(pipeline: beam.Pipeline, ticket: Ticket) -> None:
-    """One stage on this machine. It must have a task, and delivers its results to the driver."""
-    (
-        spread(pipeline | beam.Impulse(), ticket)
-        | "Work" >> beam.ParDo(Apply(ticket, _take_turns)).with_output_types(Any)
-        | "Collect" >> beam.CombineGlobally(beam.combiners.ToListCombineFn()).without_defaults()
-        | "Deliver" >> beam.ParDo(Apply(ticket, _deliver))
-    )
+    """One stage on this machine. Each of its bundles sends the driver one "result"."""
+    spread(pipeline | beam.Impulse(), ticket) | "Work" >> beam.ParDo(Apply(ticket, _take_turns))

@@ -140,6 +140,8 @@ def collected(stage: Stage, more: Iterable[Done], results: list[Done]) -> list[D
     return results
 
 
-def decoded(stage: Stage, data: bytes) -> list[Done]:
+def decoded(stage: Stage, bundles: Iterable[bytes]) -> list[Done]:
+    """From each bundle's results to the stage's, in order."""
     kind: Any = list[Done[stage.returns]]  # type: ignore[name-defined]
-    return msgspec.msgpack.decode(data, type=kind)
+    results = collected(stage, (done for data in bundles for done in msgspec.msgpack.decode(data, type=kind)), [])
+    return sorted(results, key=lambda done: done.number)

@@ -20,7 +20,7 @@ from corpusio.messages.errors import TokenloomError, UsageError
 from pipelines.engine.ahead import fetched
 from pipelines.engine.cluster.secret import adopt_token
 from pipelines.engine.scratch import DECIDE_BYTES, code_hash, remove_scratch
-from pipelines.engine.stage import Done, Stage, collected, decoded
+from pipelines.engine.stage import Done, Stage, decoded
 
 _MOST_LIGHT_BUNDLES = 1 << 10  # their tasks are short, and their results may each be a histogram
 
@@ -86,8 +86,7 @@ class Posted:
 
     def results(self, stage: Stage) -> list[Done]:
         urls = (storage.join(self._url("results"), str(bundle)) for bundle in range(self.bundles))
-        files = fetched(self.folder, storage.read, urls)
-        return collected(stage, (done for data in files for done in decoded(stage, data)), [])
+        return decoded(stage, fetched(self.folder, storage.read, urls))
 
     def error(self) -> TokenloomError | None:
         with suppress(TokenloomError):

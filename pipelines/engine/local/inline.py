@@ -16,7 +16,7 @@ def _is_interrupt(error: BaseException | None) -> bool:
     return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interrupt(error.__context__))
 
 
-def run(stage: Stage, on_advance: Callable[[int], None]) -> bytes:
+def run(stage: Stage, on_advance: Callable[[int], None]) -> list[bytes]:
     events: dict[str, Any] = {}
 
     def send(event: str, value: Any) -> None:
@@ -38,7 +38,7 @@ def run(stage: Stage, on_advance: Callable[[int], None]) -> bytes:
             pipeline = LocalPipeline(stage.key, 1)
         LOCAL_STAGES[pipeline.key] = stage, send, count().__next__
         try:
-            pipeline.run()
+            pipeline.run(1)
         except Exception as error:
             if _is_interrupt(error):
                 raise KeyboardInterrupt from None
@@ -50,4 +50,4 @@ def run(stage: Stage, on_advance: Callable[[int], None]) -> bytes:
     if "error" in events:
         raise events["error"]
     _idle.append(pipeline)  # not after a failure, when a thread of it may linger
-    return events["result"]
+    return [events["result"]]

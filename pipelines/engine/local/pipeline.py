@@ -15,13 +15,13 @@ class LocalPipeline:
     def __init__(self, key: str, workers: int) -> None:
         self.key = key
         self._options = PipelineOptions([], experiments=["beam_fn_api"], save_main_session=False)
-        self._workers = workers
         build(pipeline := new_pipeline(self._options, FnApiRunner()), Ticket(key, workers))
         environment = SubprocessSDKEnvironment.from_command_string("") if workers > 1 else EmbeddedPythonEnvironment()
         self._graph: Any = pipeline.to_runner_api(default_environment=environment)
 
-    def run(self) -> None:
+    def run(self, workers: int) -> None:
+        """On the first so many of its workers."""
         runner, graph = FnApiRunner(), type(self._graph)()
         graph.CopyFrom(self._graph)
-        runner._num_workers = self._workers
+        runner._num_workers = workers
         runner.run_via_runner_api(graph, self._options)

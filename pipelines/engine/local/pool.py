@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import resource
 import signal
 import subprocess
@@ -21,15 +22,15 @@ _START = (
 )
 # The workers are the parallelism; libraries' own thread pools would only compete with them.
 _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-# glibc would hand each batch's buffers back to the kernel, and fault them in again for the next. And each stage runs in
-# new threads, so with a heap per thread, and another for Arrow, what one stage freed would be of no use to the next.
+# glibc would hand each batch's buffers back to the kernel, and fault them in again for the next. And stages run in
+# different threads, so with a heap per thread, and another for Arrow, what one stage freed would be of no use to the next.
 _KEEP_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "MALLOC_ARENA_MAX": "1",
     "ARROW_DEFAULT_MEMORY_POOL": "system",
 }
-# The supervisor holds about 20 files open, and 4 for each worker. gRPC is slow to close those of the stage before.
+# The supervisor holds about 20 files open, and 4 for each worker. The rest is a margin.
 _OWN_FILES, _FILES_PER_WORKER = 32, 6
 
 
@@ -65,6 +66,12 @@ def _allowed(workers: int) -> int:
     return room
 
 
+def _wanted_by(stage: Stage) -> int:
+    """Workers. Each costs the supervisor 4 ms, in which a light stage does several of its tasks."""
+    tasks = len(stage.tasks)
+    return min(tasks, 2 + tasks // 16 + (sum(task.size for task in stage.tasks) >> 19)) if stage.light else tasks
+
+
 def worker_environment() -> dict[str, str]:
     return _KEEP_MEMORY | dict(os.environ) | _ONE_THREAD
 
@@ -73,7 +80,7 @@ class Pool:
     """Starts at once and returns, so that Beam is imported while the driver plans."""
 
     def __init__(self, workers: int) -> None:
-        workers = _allowed(workers)
+        self._workers = workers = _allowed(workers)
         self._supervisor, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         self._process = subprocess.Popen(
@@ -88,10 +95,12 @@ class Pool:
         self._heard = False
         theirs.close()
 
-    def run(self, stage: Stage, on_advance: Callable[[int], None]) -> bytes:
+    def run(self, stage: Stage, on_advance: Callable[[int], None]) -> list[bytes]:
+        """The results of each bundle. Only workers unpickle the stage, and only as many as it has work for."""
+        results, finished = list[bytes](), False
         try:
-            self._supervisor.send(stage)
-            while True:
+            self._supervisor.send((min(self._workers, _wanted_by(stage)), pickle.dumps(stage)))
+            while not finished or len(results) < self._workers:  # these come by different ways
                 event, value = self._supervisor.recv()
                 self._heard = True
                 if event == "advance":
@@ -100,8 +109,11 @@ class Pool:
                     logging.getLogger("tokenloom").log(*value)
                 elif event == "error":
                     raise value
+                elif event == "result":
+                    results.append(value)
                 else:
-                    return value
+                    finished = True
+            return results
         except (EOFError, OSError):
             self._output.seek(0)
             last_words = self._output.read().decode(errors="replace").strip().splitlines()[-1:]

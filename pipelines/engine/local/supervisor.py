@@ -1,14 +1,15 @@
 """The process that runs Beam's local runner and its workers.
 
 Importing Beam costs more than many jobs do. So this process imports it once, forks the workers before any thread
-or gRPC channel exists, and keeps them, with their warm tokenizers, for all of a job's stages. What patches
-Beam or gRPC is here, and so stays out of the user's own process.
+or gRPC channel exists, and keeps them, with their connections and warm tokenizers, for all of a job's stages. What
+patches Beam or gRPC is here, and so stays out of the user's own process.
 """
 
 import ctypes
 import logging
 import mmap
 import os
+import pickle
 import signal
 import threading
 import traceback
@@ -18,15 +19,12 @@ from functools import partial
 from multiprocessing import Pipe, get_context
 from multiprocessing.connection import Connection, wait
 from multiprocessing.sharedctypes import synchronized
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, NoReturn, cast
 
 from corpusio.messages.errors import TokenloomError
 from pipelines.engine import beam_import
 from pipelines.engine.local.pool import allow_open_files
-from pipelines.engine.stage import Send, Stage
-
-if TYPE_CHECKING:
-    from pipelines.engine.local.pipeline import LocalPipeline
+from pipelines.engine.stage import Send
 
 _KEY = "stage"  # there is one at a time
 
@@ -69,6 +67,13 @@ def _be_worker(supervisor: Connection, turns: Any) -> NoReturn:
             turns.value += 1
             return turns.value - 1
 
+    def load(data: bytes) -> None:
+        LOCAL_STAGES[_KEY] = pickle.loads(data), send, next_turn
+        send("loaded", None)
+
+    def serve(address: str, worker_id: str) -> None:
+        SdkHarness(address, worker_id=worker_id).run()
+
     send = _sender(supervisor)
     notices = logging.Handler()
     notices.emit = lambda record: send("notice", (record.levelno, record.getMessage()))  # type: ignore[method-assign]
@@ -76,18 +81,19 @@ def _be_worker(supervisor: Connection, turns: Any) -> NoReturn:
     logging.getLogger("tokenloom").setLevel(logging.INFO)
     try:
         while True:
-            stage, address, worker_id = supervisor.recv()
-            LOCAL_STAGES[_KEY] = stage, send, next_turn
-            _in_thread(SdkHarness(address, worker_id=worker_id).run, send)
+            message = supervisor.recv()
+            _in_thread(partial(load, message) if isinstance(message, bytes) else partial(serve, *message), send)
     finally:
         os._exit(1)
 
 
-def _run_on(pipeline: "LocalPipeline", workers: list[Connection], stage: Stage, send: Send) -> None:
+def _lend_to_beam(workers: list[Connection]) -> None:
+    """Beam would connect to its workers anew for each pipeline, which costs this process 20 ms for each of them."""
     from apache_beam.portability import python_urns
+    from apache_beam.runners.portability.fn_api_runner import fn_runner
     from apache_beam.runners.portability.fn_api_runner.worker_handlers import GrpcWorkerHandler, WorkerHandler
 
-    idle = list(workers)
+    idle, managers = iter(workers), list[Any]()
 
     @WorkerHandler.register_environment(python_urns.SUBPROCESS_SDK, bytes)
     class ForkedWorker(GrpcWorkerHandler):
@@ -95,40 +101,47 @@ def _run_on(pipeline: "LocalPipeline", workers: list[Connection], stage: Stage, 
             super().__init__(*arguments)
 
         def start_worker(self) -> None:
-            idle.pop().send((stage, self.control_address, self.worker_id))
+            next(idle).send((self.control_address, self.worker_id))
 
-        def stop_worker(self) -> None:
-            """It waits for the next stage."""
+    class KeptWorkers(fn_runner.WorkerHandlerManager):
+        def close_all(self) -> None:
+            """They wait for the next stage, whose graph is the same."""
 
-    pipeline.run()
-    send("finished", None)
+    def manager(*arguments: Any) -> KeptWorkers:
+        managers[:] = managers or [KeptWorkers(*arguments)]
+        return managers[0]
+
+    fn_runner.WorkerHandlerManager = manager
 
 
 def _supervise(driver: Connection, workers: dict[Connection, int], turns: Any) -> None:
     """Pass stages down and events up, until the driver hangs up."""
     from pipelines.engine.local.pipeline import LocalPipeline
 
+    def run(count: int) -> None:
+        pipeline.run(count)
+        send("finished", None)
+
+    _lend_to_beam(list(workers))
     pipeline = LocalPipeline(_KEY, len(workers))
     runner, runner_end = Pipe()
-    send = _sender(runner_end)
-    outcome: dict[str, Any] = {}
+    send, wanted, loaded = _sender(runner_end), 0, 0
     while True:
         for connection in cast(list[Connection], wait([driver, *workers, runner])):
             if connection is driver:
-                turns.value = 0
-                _in_thread(partial(_run_on, pipeline, list(workers), driver.recv(), send), send)
+                (wanted, stage), loaded, turns.value = driver.recv(), 0, 0
+                for worker in list(workers)[:wanted]:
+                    with suppress(OSError):  # its death is found below
+                        worker.send(stage)
                 continue
             try:
                 event, value = connection.recv()
             except (EOFError, OSError):
                 event, value = "error", _death(workers.pop(connection))
-            if event not in ("result", "finished"):
+            if event != "loaded":
                 driver.send((event, value))
-                continue
-            outcome[event] = value
-            if len(outcome) == 2:
-                driver.send(("result", outcome["result"]))
-                outcome.clear()
+            elif (loaded := loaded + 1) == wanted:
+                _in_thread(partial(run, wanted), send)
 
 
 def _death(pid: int) -> TokenloomError:
