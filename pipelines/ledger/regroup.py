@@ -1,6 +1,6 @@
 """A rule's exchanges: rows of ledgers meet by a key, and what comes of that may go back to their pieces."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from corpusio.storage.row_files import read_blocks
 from pipelines.engine.ahead import fetched
 from pipelines.engine.exchange import Exchange
 from pipelines.engine.runner import Exchanged, Runner
+from pipelines.engine.scratch import checkpoint_key
 from pipelines.engine.stage import Checkpoint, Stage, Task
 from pipelines.ledger.verdicts import Judge
 from transforms.hashing import grouped
@@ -110,6 +111,24 @@ def regroup(
     """The files of what was received, in the order of their keys. About so many `rows` are sent."""
     _, received = _begin(runner, _Job(how, folder, judge), (_send, _receive), tasks, how.sent, rows).results()
     return [file for each in received for file in each.files]
+
+
+def _conclude(job: tuple[_Job, Callable, str], task: Task[list[str]]) -> _Files:
+    own, finish, key = job
+    parts = fetched(own.folder, storage.read, (storage.join(own.folder, f"{name}.rows") for name in task.item))
+    rows = finish(np.frombuffer(bytearray().join(parts), own.how.received))
+    return _Files([storage.write(own.folder, f"{key}/all.rows", rows.tobytes())])
+
+
+def conclude(
+    runner: Runner, how: Regrouping, judge: Judge, tasks: list[Task], rows: int, folder: str, finish: Callable
+) -> str:
+    """Regroup, and have one task `finish` what was received. Gives the URL of that, and waits for none of it."""
+    names = _begin(runner, _Job(how, folder, judge), (_send, _receive), tasks, how.sent, rows).names
+    job = _Job(how, folder), finish, (key := checkpoint_key("conclusion", finish))
+    checkpoint = Checkpoint(storage.join(folder, key), folder)
+    runner.later(Stage(how.label, _conclude, _Files, job, [Task(0, 0, 0, names)], checkpoint=checkpoint, light=True))
+    return storage.join(folder, key, "all.rows")
 
 
 def mark(

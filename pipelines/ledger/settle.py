@@ -1,8 +1,7 @@
 """Running the rules: each is settled over the ledgers, as those before it judge them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import xxhash
 
 from corpusio import storage
 from corpusio.folders.chain import IndexedShard
+from corpusio.manifests.manifest import Manifest
 from corpusio.settings.jobs import PrepareSettings
 from corpusio.sources.files import Section
 from corpusio.storage import Written
@@ -21,9 +21,9 @@ from pipelines.engine.stage import Stage, Task
 from pipelines.inputs import Input, first_slices
 from pipelines.ledger.documents import FeedReader
 from pipelines.ledger.measure import Ledger, Measured
-from pipelines.ledger.regroup import mark, regroup
+from pipelines.ledger.regroup import conclude, mark, regroup
 from pipelines.ledger.sample import Sample, choose_storing, measure
-from pipelines.ledger.texts import Digest, beginnings, read_again
+from pipelines.ledger.texts import Digest, encoded, read_again
 from pipelines.ledger.verdicts import Judge
 from pipelines.sections import Splitter
 from transforms.feeds import Feed
@@ -54,6 +54,14 @@ def _add(_: Any, ours: ByFeed, theirs: ByFeed) -> ByFeed:
     for feed, data in theirs.items():
         ours[feed] = _sum([ours[feed], data]) if feed in ours else data
     return ours
+
+
+def _by_feed(feeds: list[int], dtype: np.dtype, results: list[ByFeed]) -> dict[int, np.ndarray]:
+    found = {feed: bytearray() for feed in feeds}
+    for result in results:
+        for feed, data in result.items():
+            found[feed] += data
+    return {feed: np.frombuffer(data, dtype) for feed, data in found.items()}
 
 
 class JobLedgers:
@@ -125,17 +133,27 @@ class JobLedgers:
         return self._widened
 
     def add_up(self, label: str, feeds: list[int], work: Work) -> dict[int, np.ndarray]:
-        return self.collect(label, feeds, work, np.dtype(np.int64), add=True)
+        return _by_feed(feeds, np.dtype(np.int64), self._collecting(label, feeds, work, add=True)())
 
-    def collect(
-        self, label: str, feeds: list[int], work: Work, dtype: np.dtype, add: bool = False
-    ) -> dict[int, np.ndarray]:
-        tasks, found = self.tasks(feeds), {feed: bytearray() for feed in feeds}
-        stage = Stage(label, _collect, ByFeed, (self.judge, work, add), tasks, _add if add else None, light=True)
-        for result in self._runner.map(stage):
-            for feed, data in result.items():
-                found[feed] += data
-        return {feed: np.frombuffer(data, dtype) for feed, data in found.items()}
+    def collect(self, label: str, feeds: list[int], work: Work, dtype: np.dtype) -> dict[int, np.ndarray]:
+        return _by_feed(feeds, dtype, self._collecting(label, feeds, work)())
+
+    def _collecting(self, label: str, feeds: list[int], work: Work, add: bool = False) -> Callable[[], list[ByFeed]]:
+        tasks, fold = self.tasks(feeds), _add if add else None
+        return self._runner.later(Stage(label, _collect, ByFeed, (self.judge, work, add), tasks, fold, light=True))
+
+    def begin_review(self) -> Callable[[Manifest], None]:
+        """Gives the function that completes each rule's, so that a cluster can join its stages to later ones."""
+        feeds, trains = list(range(len(self.feeds))), self.settings.only != "validation"
+        rules = [rule for rule in self.rules if trains and rule.reviewed is not None]
+        waits = [self._collecting("Counting matches", feeds, rule.to_review) for rule in rules]
+
+        def review(manifest: Manifest) -> None:
+            for rule, wait in zip(rules, waits, strict=True):
+                data = b"".join(data for result in wait() for data in result.values())
+                rule.review(self, manifest, np.frombuffer(data, rule.reviewed))
+
+        return review
 
     def _senders(self, how: Regrouping) -> tuple[list[Task], int, str]:
         """An exchange's tasks, about how many rows they send, and its folder."""
@@ -153,6 +171,9 @@ class JobLedgers:
         files = regroup(self._runner, how, self.judge, tasks, count, folder)
         return (rows for file in files for rows in read_blocks(storage.join(folder, file.path), how.received))
 
+    def conclude(self, how: Regrouping, finish: Callable[[np.ndarray], np.ndarray]) -> str:
+        return conclude(self._runner, how, self.judge, *self._senders(how), finish)
+
     def mark(self, how: Regrouping) -> Marks:
         pieces = 1 + max((first for sample in self.samples for first in sample.ledger.first_slices[-1:]), default=0)
         return mark(self._runner, how, self.judge, *self._senders(how), pieces)
@@ -162,12 +183,18 @@ class JobLedgers:
         return {number for each in measured for number in each.found.get(type(rule).__name__, ())}
 
     def read(self, label: str, places: np.ndarray, digest: Digest) -> list[list[bytes]]:
-        return read_again(self._runner, self.splitter, label, self.samples, places, digest)
+        return read_again(self._runner, self.splitter, label, self.samples, places, digest)()
 
-    def texts(self, label: str, places: np.ndarray, most: int | None = None) -> list[str]:
+    def texts(self, label: str, places: np.ndarray) -> Callable[[], list[str]]:
+        """Gives a function that waits for the documents at some PLACEs."""
         wanted, numbers = np.unique(places, return_inverse=True)
-        texts = [text.decode() for batch in self.read(label, wanted, partial(beginnings, most)) for text in batch]
-        return [texts[number] for number in numbers]
+        wait = read_again(self._runner, self.splitter, label, self.samples, wanted, encoded)
+
+        def texts() -> list[str]:
+            found = [text.decode() for batch in wait() for text in batch]
+            return [found[number] for number in numbers]
+
+        return texts
 
     def share(self, rows: np.ndarray) -> str:
         data = rows.view(np.uint8).data

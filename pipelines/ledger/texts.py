@@ -16,8 +16,8 @@ from transforms.hashing import grouped
 Digest = Callable[[list[str]], list[bytes]]
 
 
-def beginnings(most: int | None, texts: list[str]) -> list[bytes]:
-    return [text[:most].encode() for text in texts]
+def encoded(texts: list[str]) -> list[bytes]:
+    return [text.encode() for text in texts]
 
 
 def _read(job: tuple[list[FeedReader], Digest], task: Task) -> list[list[bytes]]:
@@ -33,7 +33,8 @@ def _read(job: tuple[list[FeedReader], Digest], task: Task) -> list[list[bytes]]
 
 def read_again(
     runner: Runner, splitter: Splitter, label: str, samples: list[Sample], places: np.ndarray, digest: Digest
-) -> list[list[bytes]]:
+) -> Callable[[], list[list[bytes]]]:
+    """Gives a function that waits for each batch's digest."""
     pieces = {sample.ledger.first_slices[task.number]: task for sample in samples for task in sample.pieces}
     tasks = list[Task]()
     for piece, own in grouped(places["piece"]):
@@ -42,5 +43,5 @@ def read_again(
         for at, members in grouped(np.searchsorted(starts or [0], numbers, "right") - 1):
             tasks.append(sections[at]._replace(item=(sections[at].item, numbers[members])))  # type: ignore[arg-type]
     job = [sample.ledger.reader for sample in samples], digest
-    results = runner.map(Stage(label, _read, list[list[bytes]], job, tasks, light=True))
-    return [batch for batches in results for batch in batches]
+    wait = runner.later(Stage(label, _read, list[list[bytes]], job, tasks, light=True))
+    return lambda: [batch for batches in wait() for batch in batches]

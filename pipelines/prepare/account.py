@@ -99,8 +99,6 @@ def add_splits(manifest: Manifest, plan: Plan, ledgers: JobLedgers, encoded: Enc
             )
             _warn_of_remainders(entry.name, split, entry.splits[split], plan.layout.unit)
         entry.splits = dict(sorted(entry.splits.items()))
-    for rule in ledgers.rules if TRAIN in plan.splits else ():
-        rule.review(ledgers, manifest)
 
 
 def _warn_of_remainders(source: str, split: str, entry: SplitAccount, unit: str) -> None:

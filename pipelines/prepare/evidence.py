@@ -37,6 +37,9 @@ class _Matched(Struct):
     match: Match
 
 
+Survey = Callable[[], Iterable[tuple[Task, tuple[int, list[_Matched]]]]]  # waits for `_survey` of each ledger file
+
+
 class _Places:
     """From a slice and a line to a source, file and row."""
 
@@ -59,7 +62,7 @@ class Evidence:
     output: str
     job: tuple[Judge, _Places, str] | None = None
     files: list[Task[list[Task]]] = field(default_factory=list)
-    pairs: list[Pair] = field(default_factory=list)
+    pairs: Callable[[], list[Pair]] = list  # waits for them
 
     @property
     def paths(self) -> list[str]:
@@ -99,7 +102,7 @@ def _firsts(found: Iterable[_Matched]) -> list[_Matched]:
     return [each for _, own in groupby(ordered, lambda each: each.reason) for each in islice(own, _PAIRS_EACH)]
 
 
-def _pairs(ledgers: JobLedgers, places: _Places, by_piece: list[list[_Matched]]) -> list[Pair]:
+def _pairs(ledgers: JobLedgers, places: _Places, by_piece: list[list[_Matched]]) -> Callable[[], list[Pair]]:
     """From different pieces where that can be, since neighbours are often alike."""
     ranked: dict[str, list[tuple[int, _Matched]]] = {}
     for own in by_piece:
@@ -109,27 +112,38 @@ def _pairs(ledgers: JobLedgers, places: _Places, by_piece: list[list[_Matched]])
     wanted = [[place for place in (found.document, found.match.document) if place] for found in chosen]
     pieces = {s.ledger.first_slices[task.number]: task.item for s in ledgers.samples for task in s.pieces}
     texts = ledgers.texts("Reading matches", np.array([place[:2] for own in wanted for place in own], MARK))
-    hashes = iter(hash_texts(texts).tolist())
 
-    def spot(place: tuple[int, int, int, int]) -> Spot:
+    def spot(place: tuple[int, int, int, int], hash: bytes) -> Spot:
         part = pieces[place[0]].slices[place[2]]
-        return Spot(next(hashes).ljust(16, b"\0").hex(), part.part, part.parts)
+        return Spot(hash.ljust(16, b"\0").hex(), part.part, part.parts)
 
-    return [Pair(places.removal(found), tuple(map(spot, own))) for found, own in zip(chosen, wanted, strict=True)]
+    def pairs() -> list[Pair]:
+        hashes = iter(hash_texts(texts()).tolist())
+        spots = (tuple(spot(place, next(hashes)) for place in own) for own in wanted)
+        return list(map(Pair, map(places.removal, chosen), spots))
+
+    return pairs
 
 
-def find_evidence(runner: Runner, ledgers: JobLedgers, sources: list[SourceAccount], writing: Writing) -> Evidence:
+def begin_survey(runner: Runner, ledgers: JobLedgers) -> Survey | None:
     """A run that writes only validation leaves the evidence to the other."""
-    slices, output = writing.slices.get("train"), writing.output
-    if slices is None or not any(rule.has_matches for rule in ledgers.rules):
-        return Evidence(output)
-    tasks, places = ledgers.tasks(list(range(len(ledgers.feeds)))), _Places(slices, sources)
-    results = runner.map(
-        Stage("Finding evidence", _survey, tuple[int, list[_Matched]], ledgers.judge, tasks, light=True)
-    )
+    if ledgers.settings.only == "validation" or not any(rule.has_matches for rule in ledgers.rules):
+        return None
+    tasks = ledgers.tasks(list(range(len(ledgers.feeds))))
+    stage = Stage("Finding evidence", _survey, tuple[int, list[_Matched]], ledgers.judge, tasks, light=True)
+    wait = runner.later(stage)
+    return lambda: zip(tasks, wait(), strict=True)
+
+
+def find_evidence(
+    survey: Survey | None, ledgers: JobLedgers, sources: list[SourceAccount], writing: Writing
+) -> Evidence:
+    if survey is None:
+        return Evidence(writing.output)
+    places, output = _Places(writing.slices["train"], sources), writing.output
     groups: dict[int, list[Task]] = {}
     before, by_piece = 0, []
-    for _, sections in groupby(zip(tasks, results, strict=True), lambda pair: pair[0][:2]):  # these must not show
+    for _, sections in groupby(survey(), lambda pair: pair[0][:2]):  # these must not show
         own, surveys = zip(*sections, strict=True)
         by_piece.append(_firsts(found for _, firsts in surveys for found in firsts))
         if count := sum(count for count, _ in surveys):
@@ -152,4 +166,6 @@ def _write(job: tuple[Judge, _Places, str], task: Task[list[Task]]) -> Written:
 def write_evidence(runner: Runner, evidence: Evidence) -> Callable[[], list[Written]]:
     """Gives a function that waits for the files."""
     wait = runner.later(Stage("Recording evidence", _write, Written, evidence.job, evidence.files, light=True))
-    return lambda: [*wait(), storage.write(evidence.output, PAIRS, to_json(evidence.pairs))] if evidence.files else []
+    if not evidence.files:
+        return list
+    return lambda: [*wait(), storage.write(evidence.output, PAIRS, to_json(evidence.pairs()))]

@@ -9,7 +9,7 @@ from pipelines.ledger.settle import open_ledgers, settle_rules
 from pipelines.prepare import account
 from pipelines.prepare.checks import check_not_empty, check_space
 from pipelines.prepare.encode import encode
-from pipelines.prepare.evidence import find_evidence, write_evidence
+from pipelines.prepare.evidence import begin_survey, find_evidence, write_evidence
 from pipelines.prepare.listing import indexed_shards, training_inputs
 from pipelines.prepare.publish import claim, make_manifest, publish
 from pipelines.prepare.run import open_run
@@ -31,6 +31,7 @@ def prepare(settings: PrepareSettings, execution: Execution) -> tuple[Manifest, 
             runner, plan.settings, plan.feeds, run.inputs, plan.shaping, run.cache, run.scratch, indexed
         )
         settle_rules(ledgers)
+        survey = begin_survey(runner, ledgers)
 
         # Encode, shuffle and pack.
         encoded = encode(runner, plan, ledgers, run.scratch)
@@ -41,12 +42,13 @@ def prepare(settings: PrepareSettings, execution: Execution) -> tuple[Manifest, 
 
         # Cut into shards, and write them.
         tasks = plan_shards(runner, writing, spools, plan.units_per_shard, plan.describe_stream)
-        evidence = find_evidence(runner, ledgers, sources, writing)
+        evidence = find_evidence(survey, ledgers, sources, writing)
         claim(run, tasks, evidence.paths)
-        evidence_files = write_evidence(runner, evidence)
+        evidence_files, review = write_evidence(runner, evidence), ledgers.begin_review()
         shards, reused = write_shards(runner, writing, tasks, run.checkpoint_of(encoded.folder))
 
         # Account for every document, and only then call the folder finished.
         manifest = make_manifest(run, writing, sources, shards, evidence_files())
         account.add_splits(manifest, plan, ledgers, encoded)
+        review(manifest)
         return manifest, publish(run, manifest, reused)

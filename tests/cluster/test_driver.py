@@ -103,18 +103,22 @@ def test_a_resume_checks_scratch_on_the_workers_and_mends_it(cli, data, flags, t
     assert cli("verify", tmp_path / "out").code == 0
 
 
+_README = "--near-dedup --decontaminate QUIZ --train-units 5001 --validation-units 900 --pack 64"
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("options", "jobs"),
     [
         ("", 3),
         ("--dedup", 4),
-        pytest.param("--dedup --train-units 5001 --validation-units 900 --pack 64", 14, marks=pytest.mark.slow),
-        pytest.param("--near-dedup --after FIRST --train-units 5001", 11, marks=pytest.mark.slow),
-        pytest.param("--decontaminate QUIZ --validation-units 900", 13, marks=pytest.mark.slow),
+        pytest.param("--dedup --train-units 5001 --validation-units 900 --pack 64", 10, marks=pytest.mark.slow),
+        pytest.param("--near-dedup --after FIRST --train-units 5001", 6, marks=pytest.mark.slow),
+        pytest.param("--decontaminate QUIZ --validation-units 900", 8, marks=pytest.mark.slow),
+        pytest.param(_README, 10, marks=pytest.mark.slow),
     ],
 )
-def test_the_number_of_jobs_is_as_the_manual_says(cli, flags, launched, bpe, tmp_path, options, jobs):
+def test_the_number_of_jobs_is_as_the_manual_says(cli, flags, launched, bpe, tmp_path, tune, options, jobs):
     texts = prose(60)
     data, quiz = write_jsonl(tmp_path / "a.jsonl", texts * 2), write_jsonl(tmp_path / "quiz.jsonl", texts[:2])
     call = ["prepare", data, "--tokenizer", bpe, "--format", "megatron", "--units-per-shard", "2k"]
@@ -122,6 +126,10 @@ def test_the_number_of_jobs_is_as_the_manual_says(cli, flags, launched, bpe, tmp
     words = [{"FIRST": tmp_path / "first", "QUIZ": quiz}.get(word, word) for word in options.split()]
     done = cli(*call, *words, "--output", tmp_path / "out", *flags)
     assert done.code == 0 and jobs == len(launched)
+    if options == _README:
+        tune(light_bytes=1 << 28)
+        assert cli(*call, *words, "--output", tmp_path / "small", *flags).code == 0 and len(launched) == jobs + 4
+        assert files_in(tmp_path / "small") == files_in(tmp_path / "out")
 
 
 @pytest.mark.long

@@ -80,6 +80,9 @@ class Ledgers(Protocol):
     def regroup(self, how: Regrouping) -> Iterator[np.ndarray]:
         """Bring the received rows to the driver, in the order of their keys."""
 
+    def conclude(self, how: Regrouping, finish: Callable[[np.ndarray], np.ndarray]) -> str:
+        """The URL at which `judge` will find what a worker makes of all received rows. The driver does not wait."""
+
     def mark(self, how: Regrouping) -> Marks:
         """Send the received rows back to their NUMBERS."""
 
@@ -88,9 +91,6 @@ class Ledgers(Protocol):
 
     def read(self, label: str, places: np.ndarray, digest: Callable[[list[str]], list[bytes]]) -> list[list[bytes]]:
         """What workers make of the texts at some sorted PLACEs, a batch at a time and in order."""
-
-    def texts(self, label: str, places: np.ndarray, most: int | None = None) -> list[str]:
-        """Read the documents at some PLACEs again, up to so many characters of each."""
 
     def share(self, rows: np.ndarray) -> str:
         """The URL at which every worker can load these."""
@@ -102,6 +102,7 @@ class Rule(Struct, frozen=True, tag=True):
     reasons: ClassVar[dict[str, str]] = {}  # those that it gives, each described in a few words
     flag: ClassVar[str | None] = None  # the option that asks for it, if it cleans the data
     has_matches: ClassVar[bool] = False  # whether the folder records what each document that it leaves out matched
+    reviewed: ClassVar[np.dtype | None] = None  # the type of the rows that `to_review` gives, if it has a `review`
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -140,8 +141,13 @@ class Rule(Struct, frozen=True, tag=True):
         """For some of the rows that it left out, if it `has_matches`."""
         raise NotImplementedError
 
-    def review(self, ledgers: Ledgers, manifest: Manifest) -> None:
-        """Once all verdicts stand: warn, or enter its findings."""
+    def to_review(self, verdicts: Verdicts) -> np.ndarray:
+        """A few rows, once all verdicts stand."""
+        raise NotImplementedError
+
+    def review(self, ledgers: Ledgers, manifest: Manifest, rows: np.ndarray) -> None:
+        """Given all those rows: warn, or enter its findings."""
+        raise NotImplementedError
 
     def has(self, split: str, feed: int) -> list[int] | None:
         """The units that a feed has for a split, by how often they were used before, if settling counted them all."""

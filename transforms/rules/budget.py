@@ -1,10 +1,11 @@
 """Training budgets: whole epochs, then the lowest ranks, with the last document cut to fit.
 
-A histogram of units by rank finds the bucket in which a budget ends, and only that bucket's rows reach the driver.
+A histogram of units by rank finds the bucket in which a budget ends, and one task finds the cut among its rows.
 Epochs count over the whole chain: one takes only the texts that have had fewer.
 """
 
 import math
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
 from typing import NamedTuple, Self
@@ -15,16 +16,18 @@ from msgspec.structs import replace
 from corpusio.batches.columns import row_type
 from corpusio.messages.phrases import plural
 from corpusio.settings.jobs import PrepareSettings
+from corpusio.storage.row_files import load_shared
 from transforms.feeds import Feed
 from transforms.hashing import buckets
 from transforms.identity import ranks
-from transforms.rules.base import Cut, Ledgers, Rule, TooSmall, reach
+from transforms.rules.base import Cut, Ledgers, Regrouping, Rule, TooSmall, reach
 from transforms.rules.seen import SEEN
 from transforms.rules.verdicts import OVER_BUDGET, TRAIN, Verdicts
 
 _MOST_USES = 1000  # no source may have more epochs
 _MOST_BUCKETS = 2**14
 _RANKED = row_type("units", rank="<u8")
+_IN_BUCKET = row_type("units", rank="<u8", key="<u8")  # the key is the feed's number
 
 
 class _End(NamedTuple):
@@ -66,7 +69,22 @@ def _histogram(seed: int, ends: dict[int, _End], verdicts: Verdicts) -> np.ndarr
 
 def _bucket(seed: int, ends: dict[int, _End], wanted: dict[int, tuple[int, int]], verdicts: Verdicts) -> np.ndarray:
     rows = _ranked(seed, end := ends[verdicts.feed_number], verdicts)
-    return _by_rank(rows[buckets(rows["rank"], end.buckets) == wanted[verdicts.feed_number][0]])
+    rows = _by_rank(rows[buckets(rows["rank"], end.buckets) == wanted[verdicts.feed_number][0]])
+    return np.rec.fromarrays([rows["units"], rows["rank"], np.full(len(rows), verdicts.feed_number)], _IN_BUCKET)
+
+
+def _unchanged(parts: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    return parts
+
+
+def _cuts(wanted: dict[int, tuple[int, int]], masked: list[bool], in_buckets: np.ndarray) -> np.ndarray:
+    """A row for each feed, by its number."""
+    cuts = np.zeros(len(masked), _RANKED)
+    for number, (_, rest) in wanted.items():
+        rows = _by_rank(in_buckets[in_buckets["key"] == number])
+        last, units = reach(rows["units"], rest, masked[number])
+        cuts[number] = units, rows["rank"][last]
+    return cuts
 
 
 def _allowed(feed: Feed, by_use: list[int], by_epoch: list[int]) -> int:
@@ -93,7 +111,7 @@ class Budget(Rule, frozen=True):
     by_use: dict[int, list[int]] = {}  # by feed: the units that the earlier rules left, by how often they were used
     allowed: dict[int, int] = {}  # the most that all its epochs can give
     epochs: dict[int, int] = {}  # whole ones
-    cuts: dict[int, Cut] = {}  # where one more ends
+    cuts: dict[int, str] = {}  # where one more ends, if any: the URL of `_cuts`
 
     @classmethod
     def of(cls, settings: PrepareSettings) -> Self:
@@ -131,12 +149,11 @@ class Budget(Rule, frozen=True):
 
         ends = {number: _End(epochs[number], sizes[number]) for number, rest in rests.items() if rest}
         histograms = histograms or self._histograms(ledgers, ends)
-        wanted, cuts = {number: reach(histograms[number], rests[number]) for number in ends}, {}
-        work = partial(_bucket, self.seed, ends, wanted)
-        for number, rows in ledgers.collect("Selecting", list(ends), work, _RANKED).items():
-            rows = _by_rank(rows)
-            last, units = reach(rows["units"], wanted[number][1], feeds[number].source.masked)
-            cuts[number] = Cut(int(rows["rank"][last]), units)
+        wanted = {number: reach(histograms[number], rests[number]) for number in ends}
+        send = partial(_bucket, self.seed, ends, wanted)
+        how = Regrouping("Selecting", list(ends), send, _IN_BUCKET, _unchanged, _IN_BUCKET, copies=0)
+        finish = partial(_cuts, wanted, [feed.source.masked for feed in feeds])
+        cuts = dict.fromkeys(ends, ledgers.conclude(how, finish)) if ends else {}
         return replace(self, by_use=by_use, allowed=allowed, epochs=epochs, cuts=cuts)
 
     def _histograms(self, ledgers: Ledgers, ends: dict[int, _End]) -> dict[int, np.ndarray]:
@@ -145,9 +162,15 @@ class Budget(Rule, frozen=True):
     def has(self, split: str, feed: int) -> list[int] | None:
         return self.by_use.get(feed) if split == TRAIN else None
 
+    def _cut(self, feed: int) -> Cut | None:
+        if feed not in self.cuts:
+            return None
+        units, rank = load_shared(self.cuts[feed], _RANKED)[feed].tolist()
+        return Cut(rank, units)
+
     def judge(self, verdicts: Verdicts) -> None:
         training, used = verdicts.having(TRAIN), verdicts.earlier["used"]
-        whole, cut = self.epochs.get(verdicts.feed_number, 0), self.cuts.get(verdicts.feed_number)
+        whole, cut = self.epochs.get(verdicts.feed_number, 0), self._cut(verdicts.feed_number)
         verdicts.epochs[training] = (whole - used).clip(0)[training]
         if cut:
             order, training = ranks(verdicts.identities, self.seed), training & (used <= whole)

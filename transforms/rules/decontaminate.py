@@ -1,6 +1,5 @@
 """--decontaminate: leave out documents that hold items of evaluation sets."""
 
-from functools import partial
 from typing import Any, Self
 
 import msgspec
@@ -32,15 +31,11 @@ def _items(data: np.ndarray) -> list[Match]:
     return msgspec.msgpack.decode(data.data, type=list[Match])
 
 
-def _removed_by_set(sets: int, verdicts: Verdicts) -> np.ndarray:
-    bits = verdicts.rows[_REASON]["sets"][verdicts.having(_REASON)]
-    return np.unpackbits(bits, axis=1, count=sets, bitorder="little").sum(axis=0, dtype=np.int64)
-
-
 class Decontaminate(Rule, frozen=True):
     reasons = {_REASON: "Holds an item of an evaluation set"}
     flag = "--decontaminate"
     has_matches = True
+    reviewed = np.dtype(np.int64)
 
     sets: tuple[str, ...] = ()
     index: str = ""  # where the items' n-grams are
@@ -92,10 +87,13 @@ class Decontaminate(Rule, frozen=True):
         items, rows = load_shared(self.items, _BYTE, _items), verdicts.rows[_REASON][numbers]
         return [replace(items[n], shared_ngrams=shared) for n, shared in rows[["item", "shared"]].tolist()]
 
-    def review(self, ledgers: Ledgers, manifest: Manifest) -> None:
-        feeds = list(range(len(ledgers.feeds)))
-        by_feed = ledgers.add_up("Counting matches", feeds, partial(_removed_by_set, len(self.sets)))
-        removed = sum((each for each in by_feed.values() if len(each)), np.zeros(len(self.sets), np.int64))
+    def to_review(self, verdicts: Verdicts) -> np.ndarray:
+        """How many documents each set left out."""
+        bits = verdicts.rows[_REASON]["sets"][verdicts.having(_REASON)]
+        return np.unpackbits(bits, axis=1, count=len(self.sets), bitorder="little").sum(axis=0, dtype=np.int64)
+
+    def review(self, ledgers: Ledgers, manifest: Manifest, rows: np.ndarray) -> None:
+        feeds, removed = list(range(len(ledgers.feeds))), rows.reshape(-1, len(self.sets)).sum(axis=0)
         index = load_shared(self.index, _BYTE, _index)
         chosen = (index.sets, index.sets[~index.checked], index.sets[list(ledgers.found(self, feeds))])
         columns = [np.bincount(sets, minlength=len(self.sets)) for sets in chosen]

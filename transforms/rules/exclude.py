@@ -2,7 +2,6 @@
 
 import logging
 import re
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -61,6 +60,7 @@ def _own_files(ledgers: Ledgers) -> list[str]:
 class Exclude(Rule, frozen=True):
     reasons = {"excluded": "Listed by --exclude"}
     flag = "--exclude"
+    reviewed = np.dtype(HASH)
 
     by_id: bool
     ids: str = ""  # where the sorted hashes of each kind are
@@ -105,9 +105,11 @@ class Exclude(Rule, frozen=True):
         for _, listed in self._listed(verdicts):
             verdicts.give("excluded", listed)
 
-    def review(self, ledgers: Ledgers, manifest: Manifest) -> None:
-        met = ledgers.collect("Checking --exclude", list(range(len(ledgers.feeds))), partial(_met, self), HASH)
-        found = HashSet(np.sort(np.concatenate(list(met.values()))))
+    def to_review(self, verdicts: Verdicts) -> np.ndarray:
+        return np.unique(np.concatenate([column[listed] for column, listed in self._listed(verdicts)]))
+
+    def review(self, ledgers: Ledgers, manifest: Manifest, rows: np.ndarray) -> None:
+        found = HashSet(np.sort(rows))
         sampled = any(source.pieces_read < source.pieces for source in manifest.sources)
         for url in _own_files(ledgers):
             lines, ids, hashes = _lines(url)
@@ -116,7 +118,3 @@ class Exclude(Rule, frozen=True):
                     f"{storage.redact(url)}: {len(unmet):,} of {plural(len(lines), 'lines')} "
                     f"matched no document{' in the pieces that were read' * sampled}: {summary(unmet)}."
                 )
-
-
-def _met(rule: Exclude, verdicts: Verdicts) -> np.ndarray:
-    return np.unique(np.concatenate([column[listed] for column, listed in rule._listed(verdicts)]))

@@ -42,11 +42,6 @@ def _sharers(verdicts: Verdicts) -> np.ndarray:
     return sharers(rows[_REASON], hash_numbers(rows["hash"]))
 
 
-def _removed(verdicts: Verdicts) -> np.ndarray:
-    items = verdicts.rows[_REASON]["item"][verdicts.having(_REASON)]
-    return np.column_stack(np.unique(items, return_counts=True)).astype("<u4")
-
-
 def _trained(ledgers: Ledgers) -> list[int]:
     return [number for number, feed in enumerate(ledgers.feeds) if not feed.own_validation]
 
@@ -55,6 +50,7 @@ class ValidationOverlap(Rule, frozen=True):
     reasons = {_REASON: "Overlaps a validation document"}
     flag = "--decontaminate-validation"
     has_matches = True
+    reviewed = _REMOVED
 
     postings: str = ""  # where validation's fingerprints are
     items: str = ""  # an ITEM for each of its documents
@@ -111,9 +107,8 @@ class ValidationOverlap(Rule, frozen=True):
 
     def settle(self, ledgers: Ledgers) -> Self:
         how = Regrouping("Finding boilerplate", _trained(ledgers), _sharers, SHARER, find_crowds, CROWD)
-        crowds = np.concatenate([np.empty(0, CROWD), *ledgers.regroup(how)])
         documents = sum(each.documents for each in ledgers.totals(how.feeds).values())
-        return replace(self, crowds=ledgers.share(promoted(crowds, documents)))
+        return replace(self, crowds=ledgers.conclude(how, partial(promoted, documents=documents)))
 
     def judge(self, verdicts: Verdicts) -> None:
         verdicts.give(_REASON, too_close(verdicts.rows[_REASON], load_shared(self.crowds, CROWD)))
@@ -128,11 +123,13 @@ class ValidationOverlap(Rule, frozen=True):
             for place in places
         ]
 
-    def review(self, ledgers: Ledgers, manifest: Manifest) -> None:
-        by_feed = ledgers.collect("Counting matches", _trained(ledgers), _removed, _REMOVED)
-        removed = np.concatenate([np.empty(0, _REMOVED), *by_feed.values()])
+    def to_review(self, verdicts: Verdicts) -> np.ndarray:
+        items = verdicts.rows[_REASON]["item"][verdicts.having(_REASON)]
+        return np.column_stack(np.unique(items, return_counts=True)).astype("<u4")
+
+    def review(self, ledgers: Ledgers, manifest: Manifest, rows: np.ndarray) -> None:
         sets, sizes = load_shared(self.places, _HELD_OUT)["set"], load_shared(self.items, ITEM)["size"]
         for number, name in self.sets.items():
-            own, theirs = sizes[sets == number], removed[sets[removed["item"]] == number]
+            own, theirs = sizes[sets == number], rows[sets[rows["item"]] == number]
             found, documents = len(np.unique(theirs["item"])), int(theirs["documents"].sum())
             manifest.decontamination[name] = SetAccount(len(own), int((own == 0).sum()), found, documents)

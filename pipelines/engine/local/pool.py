@@ -23,7 +23,7 @@ _START = (
 # The workers are the parallelism; libraries' own thread pools would only compete with them.
 _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 # glibc would hand each batch's buffers back to the kernel, and fault them in again for the next. And stages run in
-# different threads, so with a heap per thread, and another for Arrow, what one stage freed would be of no use to the next.
+# different threads, so with a heap for each, and another for Arrow, what one stage freed would be lost to the next.
 _KEEP_MEMORY = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
