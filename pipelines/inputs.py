@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 import numpy as np
 from msgspec import Struct
@@ -29,7 +29,7 @@ from corpusio.storage import Entry
 from corpusio.storage.local import explained
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import checkpoint_key
-from pipelines.engine.stage import R, Stage, Task, advance
+from pipelines.engine.stage import Stage, Task, advance
 from transforms.presence import Search, Sighting, check_fields, check_sightings, joined, look, sought_late
 from transforms.reading import Store, read_piece, reading_key, rejected, rows_of
 from transforms.steps import named_steps
@@ -141,14 +141,6 @@ def check_inputs(runner: Runner | None, inputs: Iterable[Input], more: dict[str,
         check_fields(each.source, each.pieces, more, partial(_spread, runner) if runner else map)
 
 
-def by_input(inputs: int, tasks: Sequence[Task], results: Iterable[R]) -> list[dict[int, R]]:
-    """The results of each input's pieces, by their numbers."""
-    found: list[dict[int, R]] = [{} for _ in range(inputs)]
-    for task, result in zip(tasks, results, strict=True):
-        found[task.group][task.number] = result
-    return found
-
-
 def rough_size(parts: Iterable[InputFile | Slice]) -> int:
     """About how many bytes of rows some files, or slices of files, hold."""
     sizes = ((part.size, part.file if isinstance(part, Slice) else part) for part in parts)
@@ -185,6 +177,17 @@ def joined_reads(sections: list[list[SliceRead]], piece: Piece) -> list[SliceRea
     rows, sighting = sum((seen.rows for seen in reads), Rows()), joined(seen.sighting for seen in reads)
     tally = packed(tally_of(seen.tally) for seen in reads)
     return [SliceRead(0, max(seen.lines for seen in reads), rows, rejected, sighting, tally)]
+
+
+def reads_by_input(
+    inputs: int, tasks: Sequence[Task[Piece]], reads: Iterable[list[SliceRead]]
+) -> list[dict[int, list[SliceRead]]]:
+    """From what each task met to what each input's pieces did, by their numbers."""
+    found: list[dict[int, list[SliceRead]]] = [{} for _ in range(inputs)]
+    for (group, number), pairs in groupby(zip(tasks, reads, strict=True), lambda pair: pair[0][:2]):
+        (task, *_), own = zip(*pairs, strict=True)
+        found[group][number] = own[0] if task.section is None else joined_reads(list(own), task.item)
+    return found
 
 
 def _in_its_file(batch: Batch, section: Section) -> Batch:

@@ -4,8 +4,10 @@ The file stays one piece, and a section knows what comes before it. So no docume
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 
 from msgspec import Struct
@@ -26,6 +28,9 @@ from transforms.reading import Store
 
 _MOST_SECTIONS = 1 << 14
 _MOST_EXPANSION = 20  # a file that grows more is read as it is, which refuses a bomb without filling a disk
+_FAR = 16  # times as large a file repays a short job's further Beam jobs, or a copy in a bucket
+
+Count = Callable[[list[str]], int]  # what `documents_before` counts of some texts
 
 
 class _Copy(InputFile, frozen=True, kw_only=True):
@@ -62,12 +67,16 @@ def _unpack(job: tuple[str, list[str]], task: Task[InputFile]) -> _Unpacked:
     return _Unpacked([])
 
 
-def _count(job: tuple[list[Source], list[Store]], task: Task[Slice]) -> _Numbered:
-    (sources, stores), reads, documents, positions = job, list[SliceRead](), 0, 0
+def _count(job: tuple[list[Source], list[Store], Count], task: Task[Slice]) -> _Numbered:
+    (sources, stores, count), reads, documents, positions = job, list[SliceRead](), 0, 0
     piece = Task(task.group, task.number, task.size, Piece((task.item,)), task.section)
     for batch in read(sources[task.group], piece, reads, store=stores[task.group]):
-        documents, positions = documents + len(batch), batch.cursor.positions
+        documents, positions = documents + count(batch["text"]), batch.cursor.positions
     return _Numbered(SliceRead(reads[0].start, reads[0].lines), documents, positions)
+
+
+def _documents(texts: list[str]) -> int:
+    return len(texts)
 
 
 def _has_room(folder: str, size: int) -> bool:
@@ -84,57 +93,73 @@ def has_sections(source: Source, piece: Piece) -> bool:
     return not file.shard and most_parts(source, plain) > 1
 
 
+@dataclass
 class Splitter:
     """Decides of each piece when a stage first asks for it. Whatever it decides, the job writes the same bytes."""
 
-    def __init__(
-        self, runner: Runner, inputs: list[Input], stores: list[Store], scratch: str, whole: Iterable[int] = ()
-    ) -> None:
-        """The inputs numbered in `whole` are never split."""
-        self._stores = stores
-        self._runner, self._inputs, self._scratch, self._whole = runner, inputs, scratch, set(whole)
-        self._sections: dict[tuple[int, int], list[Task[Piece]]] = {}
+    runner: Runner
+    inputs: list[Input]
+    stores: list[Store]
+    scratch: str
+    whole: Collection[int] = ()  # the inputs that are never split
+    count: Count = _documents
+    least: int = 0  # bytes, of a file that is split
+    _sections: dict[tuple[int, int], list[Task[Piece]]] = field(default_factory=dict)
 
     def spread(self, tasks: list[Task[Piece]]) -> list[Task[Piece]]:
         """The same work, in order, with a task for each section of a file that would keep the other workers waiting."""
-        share = sum(task.size for task in tasks) / self._runner.workers
+        share = sum(task.size for task in tasks) / self.runner.workers
         new = [task for task in tasks if (task.group, task.number) not in self._sections]
         self._sections |= {(task.group, task.number): [task] for task in new}
-        large = [
-            task for task in new if task.size > max(1.5 * share, tuning.LEAST_UNPACKED_BYTES) and self._can_split(task)
-        ]
-        if large and _has_room(self._scratch, sum(task.size for task in large)):
+        least = max(1.5 * share, tuning.LEAST_UNPACKED_BYTES, self.least)
+        large = [task for task in new if task.size > least and self._can_split(task)]
+        if large and _has_room(self.scratch, sum(task.size for task in large)):
             self._split(large)
         return [each for task in tasks for each in self._sections[task.group, task.number]]
 
     def _can_split(self, task: Task[Piece]) -> bool:
-        return task.group not in self._whole and has_sections(self._inputs[task.group].source, task.item)
+        return task.group not in self.whole and has_sections(self.inputs[task.group].source, task.item)
 
     def _split(self, tasks: list[Task[Piece]]) -> None:
         groups = {task.group for task in tasks}
-        keys = [checkpoint_key("sections", each.key) if n in groups else "" for n, each in enumerate(self._inputs)]
-        sources, checkpoint = [each.source for each in self._inputs], Checkpoint(self._scratch, self._scratch, keys)
+        key = partial(checkpoint_key, "sections", self.count)
+        keys = [key(each.key) if number in groups else "" for number, each in enumerate(self.inputs)]
+        sources, checkpoint = [each.source for each in self.inputs], Checkpoint(self.scratch, self.scratch, keys)
         files = [Task(task.group, task.number, task.size, task.item.slices[0].file) for task in tasks]
-        stage = Stage("Unpacking", _unpack, _Unpacked, (self._scratch, keys), files, checkpoint=checkpoint)
-        unpacked = self._runner.map(stage)
+        stage = Stage("Unpacking", _unpack, _Unpacked, (self.scratch, keys), files, checkpoint=checkpoint)
+        unpacked = self.runner.map(stage)
         slices = [self._slices(*pair) for pair in zip(files, unpacked, strict=True)]
         flat = [each for own in slices for each in own]
-        results = iter(
-            self._runner.map(
-                Stage("Numbering rows", _count, _Numbered, (sources, self._stores), flat, checkpoint=checkpoint)
-            )
-        )
+        job = sources, self.stores, self.count
+        results = iter(self.runner.map(Stage("Numbering rows", _count, _Numbered, job, flat, checkpoint=checkpoint)))
         for task, own in zip(tasks, slices, strict=True):
             if own:
                 self._sections[task.group, task.number] = _sections(task, own, [next(results) for _ in own])
 
     def _slices(self, task: Task[InputFile], unpacked: _Unpacked) -> list[Task[Slice]]:
-        entry = storage.stat(storage.join(self._scratch, unpacked.files[0].path)) if unpacked.files else None
+        entry = storage.stat(storage.join(self.scratch, unpacked.files[0].path)) if unpacked.files else None
         if entry is None:
             return []
-        copy, source = _Copy(entry, task.item.kind, original=task.item.label), self._inputs[task.group].source
+        copy, source = _Copy(entry, task.item.kind, original=task.item.label), self.inputs[task.group].source
         parts = min(math.ceil(copy.size / tuning.SECTION_BYTES), _MOST_SECTIONS, most_parts(source, copy))
         return [Task(task.group, task.number, copy.size // parts, Slice(copy, 0, n, parts), n) for n in range(parts)]
+
+
+def shared_out(
+    runner: Runner,
+    inputs: list[Input],
+    scratch: str,
+    cache: str | None = None,
+    tasks: list[Task[Piece]] | None = None,
+    count: Count = _documents,
+) -> tuple[list[Task[Piece]], list[Store | None]]:
+    """For a job with no ledger: its tasks, by default for every piece, and the store that each input is read with."""
+    tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)] if tasks is None else tasks
+    stores = [each.store(scratch, cache) for each in inputs]
+    least = 0 if runner.on_own_disk else _FAR * tuning.LEAST_UNPACKED_BYTES
+    tasks = Splitter(runner, inputs, stores, scratch, count=count, least=least).spread(tasks)
+    numbered = {task.group for task in tasks if task.section is not None}  # and so read once already
+    return tasks, [stores[n] if n in numbered else each.cached(cache) for n, each in enumerate(inputs)]
 
 
 def _sections(task: Task[Piece], slices: list[Task[Slice]], counts: list[_Numbered]) -> list[Task[Piece]]:

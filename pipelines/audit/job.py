@@ -11,10 +11,11 @@ from pipelines.audit.search import Found, Search, fold, search
 from pipelines.audit.training import Training, list_training
 from pipelines.audit.validation import validation_sets
 from pipelines.engine.runner import Runner
-from pipelines.engine.stage import Stage
+from pipelines.engine.stage import Stage, Task
 from pipelines.execution import Execution
-from pipelines.inputs import SliceRead, check_inputs, files_of, rough_size, source_account, urls_of
+from pipelines.inputs import check_inputs, files_of, reads_by_input, rough_size, source_account, urls_of
 from pipelines.results import Audit, AuditedSet, Overlap
+from pipelines.sections import shared_out
 from transforms.overlap.evaluation import Items, read_items
 from transforms.overlap.items import ItemIndex, index_items
 
@@ -31,8 +32,8 @@ def audit(settings: AuditSettings, execution: Execution) -> Audit:
             "There is nothing to check against. Name an evaluation set with --against PATH, "
             "or audit a prepared folder that has a validation split."
         )
-    tasks, files = training.tasks(), files_of(training.inputs)
-    size = max(rough_size(files), sum(task.size for task in tasks))
+    shards, files = training.shard_tasks(), files_of(training.inputs)
+    size = rough_size(files) + sum(task.size for task in shards)
     urls = urls_of(files, (each.source for each in training.inputs), *(each.folder.url for each in training.prepared))
     with Runner(execution, size, urls, execution.work_dir) as runner:  # workers start while the sets are read
         check_inputs(runner, training.inputs)
@@ -40,17 +41,21 @@ def audit(settings: AuditSettings, execution: Execution) -> Audit:
         validation, omitted = validation_sets(validated)
         sets = against + validation
         index = index_items([each.rows for each in sets])
-        (found,) = runner.map(Stage("Auditing", search, Found, Search(index, training.readers()), tasks, fold))
-    result = _summarise(training, sets, omitted, index, found)
+        with runner.temporary_folder() as scratch:
+            tasks, stores = shared_out(runner, training.inputs, scratch)
+            job = Search(index, training.readers(), stores)
+            (found,) = runner.map(Stage("Auditing", search, Found, job, tasks + shards, fold))
+    result = _summarise(training, tasks, sets, omitted, index, found)
     if settings.output:
         write_output(settings.output, result)
     return result
 
 
-def _summarise(training: Training, sets: list[Items], omitted: dict[str, int], index: ItemIndex, found: Found) -> Audit:
-    reads: list[dict[int, list[SliceRead]]] = [{} for _ in training.readers()]
-    for group, number, own in found.reads:
-        reads[group][number] = own
+def _summarise(
+    training: Training, tasks: list[Task], sets: list[Items], omitted: dict[str, int], index: ItemIndex, found: Found
+) -> Audit:
+    by_key = dict(found.reads)
+    reads = reads_by_input(len(training.readers()), tasks, (by_key[task.key] for task in tasks))
     accounts = [source_account([pair]) for pair in zip(training.inputs, reads, strict=False)]
     if not found.documents:
         raise InputError("The input has no document with text, so nothing was audited. Check the path and its options.")

@@ -17,6 +17,7 @@ from pipelines.inputs import SliceRead
 from transforms.overlap.hits import find_hits
 from transforms.overlap.items import ItemIndex
 from transforms.overlap.matches import match_items
+from transforms.reading import Store
 
 MOST_EXAMPLES = 5  # for each set
 
@@ -25,6 +26,7 @@ MOST_EXAMPLES = 5  # for each set
 class Search:
     index: ItemIndex
     readers: list[Source | PreparedFolder]  # by group
+    stores: list[Store | None]  # of the sources among those
 
 
 class Contaminated(Struct, frozen=True):
@@ -33,6 +35,7 @@ class Contaminated(Struct, frozen=True):
     set: int
     group: int  # of its task
     number: int
+    section: int
     item: int
     place: Place
 
@@ -42,7 +45,7 @@ class Found(Struct):
     held: bytes  # a bit for each n-gram of the index, and then for each item's short question
     contaminated: dict[int, int]  # documents, by set
     pairs: list[Contaminated]  # the first few of each set
-    reads: list[tuple[int, int, list[SliceRead]]]  # after their task's group and number
+    reads: list[tuple[str, list[SliceRead]]]  # after their task's key
 
     def leaked(self, index: ItemIndex) -> np.ndarray:
         held = np.unpackbits(np.frombuffer(self.held, np.uint8), count=len(index.grams) + len(index.sets)).view(bool)
@@ -52,7 +55,10 @@ class Found(Struct):
 def search(job: Search, task: Task) -> Found:
     """Safe to retry: it writes nothing."""
     index, reader, reads = job.index, job.readers[task.group], list[SliceRead]()
-    batches = read_input(reader, task, reads) if isinstance(reader, Source) else read_shard(reader, task.item)
+    if isinstance(reader, Source):
+        batches = read_input(reader, task, reads, job.stores[task.group])
+    else:
+        batches = read_shard(reader, task.item)
     held, documents, contaminated, pairs = np.zeros(len(index.grams) + len(index.sets), bool), 0, Counter[int](), []
     for texts, place_of in batches:
         documents += len(texts) - texts.count("")
@@ -64,9 +70,9 @@ def search(job: Search, task: Task) -> Found:
         for row in np.unique(matches.documents << 32 | sets, return_index=True)[1].tolist():
             contaminated[own := int(sets[row])] += 1
             if contaminated[own] <= MOST_EXAMPLES:
-                place = place_of(int(matches.documents[row]))
-                pairs.append(Contaminated(own, task.group, task.number, int(matches.items[row]), place))
-    by_task = [(task.group, task.number, reads)] if reads else []
+                item, place = int(matches.items[row]), place_of(int(matches.documents[row]))
+                pairs.append(Contaminated(own, task.group, task.number, task.section or 0, item, place))
+    by_task = [(task.key, reads)] if reads else []
     return Found(documents, np.packbits(held).tobytes(), dict(contaminated), _first(pairs), by_task)
 
 
@@ -82,5 +88,5 @@ def fold(_: Search, one: Found, other: Found) -> Found:
 
 def _first(pairs: list[Contaminated]) -> list[Contaminated]:
     """In the order of the data, so that they do not depend on which task ends first."""
-    ordered = sorted(pairs, key=attrgetter("set", "group", "number"))
+    ordered = sorted(pairs, key=attrgetter("set", "group", "number", "section"))
     return [pair for _, own in groupby(ordered, attrgetter("set")) for pair in islice(own, MOST_EXAMPLES)]

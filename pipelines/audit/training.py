@@ -20,6 +20,7 @@ from corpusio.sources.listing import locations_of
 from pipelines.engine.stage import Task, advance
 from pipelines.inputs import Input, SliceRead, line_bases, paired, read
 from tokenizer.load import decoder_of
+from transforms.reading import Store
 
 log = logging.getLogger("tokenloom")
 
@@ -45,9 +46,8 @@ class Training:
     inputs: list[Input] = field(default_factory=list)
     prepared: list[PreparedSplit] = field(default_factory=list)
 
-    def tasks(self) -> list[Task]:
-        parts: list[Input | PreparedSplit] = [*self.inputs, *self.prepared]
-        return [task for group, part in enumerate(parts) for task in part.tasks(group)]
+    def shard_tasks(self) -> list[Task]:
+        return [task for group, part in enumerate(self.prepared, len(self.inputs)) for task in part.tasks(group)]
 
     def readers(self) -> list[Source | PreparedFolder]:
         """By group, all that a worker needs besides its task."""
@@ -115,9 +115,9 @@ def read_shard(folder: PreparedFolder, shard: Shard) -> Iterator[Texts]:
         advance(sum(map(len, batch["text"])))
 
 
-def read_input(source: Source, task: Task[Piece], reads: list[SliceRead]) -> Iterator[Texts]:
+def read_input(source: Source, task: Task[Piece], reads: list[SliceRead], store: Store | None) -> Iterator[Texts]:
     def place(batch: Batch, n: int) -> Place:
         file = task.item.slices[batch.cursor.slice].file
         return Place(source.name, file.label, int(batch["line"][n]), batch.cursor.start)
 
-    return ((batch["text"], partial(place, batch)) for batch in read(source, task, reads))
+    return ((batch["text"], partial(place, batch)) for batch in read(source, task, reads, store=store))

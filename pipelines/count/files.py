@@ -29,10 +29,12 @@ from pipelines.inputs import (
     check_some_rows_are_good,
     files_of,
     read,
+    reads_by_input,
     rejected_rows,
     tallies_of,
     warn_if_all_filtered,
 )
+from pipelines.sections import shared_out
 from tokenizer.encode import get_encoder
 from tokenizer.spec import TokenizerSpec
 from tokenizer.spellings import Spellings, warn_of_spellings
@@ -141,15 +143,7 @@ class FileCounter:
         ]
         keys = _keys(self._settings, hashes)
         self._check_fields(runner, inputs)
-        tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)]
-        job = self._settings, tokenizers, (run := uuid.uuid4().hex), [each.cached(cache) for each in inputs]
-        shows_changes = all(file.entry.version for file in files_of(inputs))
-        key = checkpoint_key("counts", [each.key for each in inputs], self._fingerprints, keys, shows_changes or run)
-        stage = Stage("Counting", _count_piece, list[_SliceCount], job, tasks)
-        found: dict[tuple[int, InputFile], list[tuple[Slice, _SliceCount]]] = {}
-        for task, results in zip(tasks, runner.map_with_checkpoints(stage, key) if runner else [], strict=True):
-            for part, result in zip(task.item.slices, results, strict=True):
-                found.setdefault((task.group, part.file), []).append((part, result))
+        found = self._count(runner, inputs, tokenizers, cache) if runner else {}
         rows = []
         for number, listing in enumerate(self.listings):
             counted = [result for file in listing.files for _, result in found.get((number, file), ())]
@@ -164,6 +158,25 @@ class FileCounter:
                 counts = with_tokens(row.counts, row.tokens, keys)
                 rows.append(replace(row, source=sources[number].name, file=file.label, counts=counts))
         return rows
+
+    def _count(
+        self, runner: Runner, inputs: list[Input], tokenizers: list[TokenizerSpec], cache: str | None
+    ) -> dict[tuple[int, InputFile], list[tuple[Slice, _SliceCount]]]:
+        """By source and file. The first of a file's sections tells what reading all of them met."""
+        run, keys = uuid.uuid4().hex, _keys(self._settings, [spec.sha256 for spec in tokenizers])
+        shows_changes = all(file.entry.version for file in files_of(inputs))
+        key = checkpoint_key("counts", [each.key for each in inputs], self._fingerprints, keys, shows_changes or run)
+        with runner.temporary_folder() as scratch:
+            tasks, stores = shared_out(runner, inputs, scratch, cache)
+            stage = Stage("Counting", _count_piece, list[_SliceCount], (self._settings, tokenizers, run, stores), tasks)
+            results = runner.map_with_checkpoints(stage, key)
+        reads = reads_by_input(len(inputs), tasks, ([each.read for each in own] for own in results))
+        found: dict[tuple[int, InputFile], list[tuple[Slice, _SliceCount]]] = {}
+        for task, own in zip(tasks, results, strict=True):
+            for part, result, seen in zip(task.item.slices, own, reads[task.group][task.number], strict=True):
+                result.read = SliceRead() if task.section else seen
+                found.setdefault((task.group, part.file), []).append((part, result))
+        return found
 
     def _check_fields(self, runner: Runner | None, unread: list[Input]) -> None:
         """A saved count has passed this, unless it has lost or gained files. The unread ones are searched first."""

@@ -33,7 +33,6 @@ from corpusio.settings.storing import stored
 from corpusio.sources.listing import list_source
 from corpusio.sources.outputs import check_chats
 from pipelines.count.files import FileCounter, summarise
-from pipelines.engine.beam_options import is_local_runner
 from pipelines.engine.runner import Runner
 from pipelines.engine.scratch import cache_folder, libraries, remove_scratch, scratch_root
 from pipelines.execution import Execution
@@ -105,7 +104,7 @@ def _count(settings: CountSettings, execution: Execution, load: Callable[[], lis
         if output:
             commits = {s.name: each.commit for s, each in zip(settings.sources, listings, strict=True) if each.commit}
             counts = _save(storage.Durable(output), settings, commits, tokenizers, rows, counts)
-            if scratch and not is_local_runner(execution):
+            if scratch:
                 remove_scratch(scratch)  # with what any run before this one left
     return counts, rows
 

@@ -40,6 +40,12 @@ def _is_intact(folder: str, task: Task[list[Written]]) -> bool:
     return intact(folder, task.item)
 
 
+def _remove(folder: str) -> None:
+    """With the scratch that it is in, if that holds nothing else."""
+    with suppress(TokenloomError):  # which would hide the job's own
+        (discard if os.path.basename(os.path.dirname(folder)).startswith(WORK) else remove_scratch)(folder)
+
+
 class Runner:
     """Runs a job's stages. `size` is about how many bytes they read, and `urls` what they touch.
 
@@ -79,9 +85,7 @@ class Runner:
             if backend:
                 backend.close()
         if self._downloads:
-            with suppress(TokenloomError):  # which would hide the job's own
-                folder = self._downloads.folder
-                (discard if os.path.basename(os.path.dirname(folder)).startswith(WORK) else remove_scratch)(folder)
+            _remove(self._downloads.folder)
 
     @property
     def on_own_disk(self) -> bool:
@@ -94,13 +98,13 @@ class Runner:
 
     @contextmanager
     def temporary_folder(self) -> Iterator[str]:
-        """For the exchanges of a job that has no scratch to resume from."""
+        """For a job that has no scratch to resume from."""
         before, self._scratch = self._scratch, (root := self._own_folder(uuid.uuid4().hex))
         try:
-            yield storage.join(root, "exchange")
+            yield storage.join(root, "own")
         finally:
             self._scratch = before
-            remove_scratch(root)
+            _remove(root)
 
     def later(self, stage: Stage[R], then: Callable[[list[R]], None] = lambda _: None) -> Callable[[], list[R]]:
         """Run a stage before any that follows it. Gives a function that waits for each task's result, in order.

@@ -30,16 +30,17 @@ from pipelines.export.rows import json_lines
 from pipelines.inputs import (
     Input,
     SliceRead,
-    by_input,
     check_inputs,
     files_of,
     read,
+    reads_by_input,
     rough_size,
     source_account,
     urls_of,
     written_before,
 )
 from pipelines.results import Exported
+from pipelines.sections import shared_out
 from pipelines.shards.cut import ShardTask, Span, cut_streams, streams_of
 from pipelines.shards.output_folder import OutputFolder, check_apart
 from pipelines.shards.spools import read_part, spool_in_order
@@ -153,10 +154,10 @@ def _run(
     check_inputs(runner, inputs)
     key = scratch.checkpoint_key("rows", [each.key for each in inputs], bool(settings.num_shards))
     writing = _Exporting(settings.compression, storage.join(root, key), folder.claim)
-    tasks = [task for number, each in enumerate(inputs) for task in each.tasks(number)]
-    reading = Stage("Reading", _rows, _Read, (settings, [each.cached(cache) for each in inputs]), tasks)
+    tasks, stores = shared_out(runner, inputs, root, cache)
+    reading = Stage("Reading", _rows, _Read, (settings, stores), tasks)
     results, spools = spool_in_order(runner, reading, writing.spools)
-    reads = by_input(len(inputs), tasks, [each.slices for each in results])
+    reads = reads_by_input(len(inputs), tasks, [each.slices for each in results])
     sources = [source_account([pair]) for pair in zip(inputs, reads, strict=True)]
     if empty := [source.name for source in sources if not source.rows.read]:
         raise InputError(f"{empty[0]} has no rows, so there is nothing to export. Check the input.")

@@ -223,7 +223,7 @@ def open_ledgers(
         samples.append(Sample(ledger, each.tasks(number), full))
     choose_storing(samples, on_own_disk=folder == scratch and runner.on_own_disk)
     splitter = Splitter(
-        runner, inputs, stores, scratch, (number for number, feed in enumerate(feeds) if feed.own_validation)
+        runner, inputs, stores, scratch, [number for number, feed in enumerate(feeds) if feed.own_validation]
     )
     return JobLedgers(runner, splitter, settings, samples, indexed)
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from corpusio.batches.batch import Cursor
 from corpusio.settings.jobs import TrainTokenizerSettings
-from corpusio.sources.files import Piece
+from corpusio.sources.files import Piece, Section
 from pipelines.engine.stage import Task
 from pipelines.inputs import SliceRead, read
 from tokenizer.train import shortened
@@ -60,7 +60,7 @@ class Sizes(Struct):
     by_position: Histogram = {}
     by_text: Histogram = {}
     units: int = 0  # in the recipe's unit, unless that is bytes or tokens
-    reads: dict[int, list[SliceRead]] = {}  # by piece
+    reads: dict[str, list[SliceRead]] = {}  # by the task's key
 
 
 def cut(text: str) -> list[str]:
@@ -93,14 +93,24 @@ def add_to(total: Histogram, more: Histogram) -> None:
         total[level] = total.get(level, 0) + size
 
 
+def _documents(model: str, texts: list[str]) -> list[str]:
+    """Once cut into excerpts, an endless run could no longer be told from ordinary unspaced text."""
+    return list(shortened(texts)) if model == "unigram" else texts
+
+
+def count_excerpts(model: str, texts: list[str]) -> int:
+    return sum(len(cut(text)) for text in _documents(model, texts))
+
+
 def excerpts_in(
     settings: TrainTokenizerSettings, task: Task[Piece], reads: list[SliceRead], store: Store | None = None
 ) -> Iterator[Excerpts]:
-    source, passed, cursor = settings.sources[task.group], 0, Cursor()
+    """A section's `documents_before` must be by `count_excerpts`."""
+    source, cursor = settings.sources[task.group], Cursor()
     filters = source.filters or any(part.file.has_pages for part in task.item.slices)
+    passed = task.item.documents_before if isinstance(task.item, Section) and not filters else 0
     for batch in read(source, task, reads, store=store):
-        # Once cut into excerpts, an endless run could no longer be told from ordinary unspaced text.
-        documents = list(shortened(batch["text"])) if settings.model == "unigram" else batch["text"]
+        documents = _documents(settings.model, batch["text"])
         by_document = list(map(cut, documents))
         texts = [text for own in by_document for text in own]
         counts = np.fromiter(map(len, by_document), np.int64, len(documents))
@@ -123,8 +133,8 @@ def excerpts_in(
 
 def measure(job: tuple[TrainTokenizerSettings, list[Store]], task: Task[Piece]) -> dict[int, Sizes]:
     """By the source's number."""
-    (settings, stores), result = job, Sizes(reads={task.number: []})
-    for excerpts in excerpts_in(settings, task, result.reads[task.number], stores[task.group]):
+    (settings, stores), result = job, Sizes(reads={task.key: []})
+    for excerpts in excerpts_in(settings, task, result.reads[task.key], stores[task.group]):
         add_to(result.by_position, histogram(excerpts.by_position, excerpts.sizes))
         add_to(result.by_text, histogram(excerpts.by_text, excerpts.sizes))
         if settings.unit == "documents":

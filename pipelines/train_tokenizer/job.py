@@ -108,7 +108,7 @@ def _train(
     try:
         with Runner(execution, rough_size(listed), urls, job.scratch, [kept]) as runner:
             check_inputs(runner, inputs)
-            job, drawn = draw(job, inputs, runner)
+            job, drawn = draw(job, inputs, runner, kept)
             counted = count_words(job, drawn, runner) if settings.model == "bpe" else None
         log.info(f"Training {settings.model} on a sample of {sum(each.planned for each in drawn):,} bytes.")
         files = fit(lambda _: trainer(counted.words)) if counted else fit(trainer, texts_of(job, drawn))

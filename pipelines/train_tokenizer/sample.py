@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from corpusio import tuning
 from corpusio.manifests.manifest import SourceAccount
@@ -11,10 +12,11 @@ from corpusio.messages.errors import InputError
 from corpusio.settings.jobs import PrepareSettings, TrainTokenizerSettings
 from pipelines.engine.runner import Runner
 from pipelines.engine.stage import Stage, Task
-from pipelines.inputs import Input, source_account
+from pipelines.inputs import Input, reads_by_input, source_account
+from pipelines.sections import shared_out
 from pipelines.train_tokenizer import candidates
 from pipelines.train_tokenizer.candidates import Cutoff, Levels, Sampling, Sorted
-from pipelines.train_tokenizer.excerpts import Excerpt, Histogram, Sizes, add_sizes, add_to, measure
+from pipelines.train_tokenizer.excerpts import Excerpt, Histogram, Sizes, add_sizes, add_to, count_excerpts, measure
 from transforms.feeds import share_out, training_budgets
 from transforms.hashing import salt
 
@@ -47,17 +49,19 @@ def mix(settings: TrainTokenizerSettings) -> list[float | None]:
     return list(training_budgets(PrepareSettings(sources=sources, train_units=settings.train_units)))
 
 
-def draw(job: Sampling, inputs: list[Input], runner: Runner) -> tuple[Sampling, list[Drawn]]:
+def draw(job: Sampling, inputs: list[Input], runner: Runner, cache: str | None) -> tuple[Sampling, list[Drawn]]:
     """Choose the sample in two passes: the first measures, the second sorts. Gives the job that can read it."""
     settings = job.settings
     size = settings.sample_size if isinstance(settings.sample_size, int) else _EVERYTHING
     tasks = [_spread(number, each, size, settings.seed) for number, each in enumerate(inputs)]
-    every_task = [task for own in tasks for task in own]
+    pieces, count = [task for own in tasks for task in own], partial(count_excerpts, settings.model)
+    every_task, _ = shared_out(runner, inputs, job.scratch, cache, pieces, count)
     folded = runner.map(
         Stage("Measuring", measure, dict[int, Sizes], (settings, job.stores), every_task, fold=add_sizes)
     )
     measured = [(folded[0] if folded else {}).get(number, Sizes()) for number in range(len(inputs))]
-    accounts = [source_account([(each, sizes.reads)]) for each, sizes in zip(inputs, measured, strict=True)]
+    reads = reads_by_input(len(inputs), every_task, (measured[task.group].reads[task.key] for task in every_task))
+    accounts = [source_account([pair]) for pair in zip(inputs, reads, strict=True)]
     held_out = [held_out_level(sizes.by_text) for sizes in measured]
     totals = [sum(sizes.by_text.values()) for sizes in measured]
     if not any(totals):
@@ -76,11 +80,11 @@ def draw(job: Sampling, inputs: list[Input], runner: Runner) -> tuple[Sampling, 
     in_use = {n for sizes, own in zip(measured, levels, strict=True) for n in sizes.by_text if n <= own.held_out}
     job = replace(job, levels=levels, held_out_levels=tuple(sorted(in_use)))
     label = "Counting words" if settings.model == "bpe" else "Sampling"
-    results = iter(runner.map(Stage(label, candidates.sort_piece, Sorted, job, every_task)))
-    drawn = [
-        _drawn(job, account, [(task, next(results)) for task in own], budget)
-        for account, own, budget in zip(accounts, tasks, budgets, strict=True)
-    ]
+    results = runner.map(Stage(label, candidates.sort_piece, Sorted, job, every_task))
+    by_source: list[list[tuple[Task, Sorted]]] = [[] for _ in inputs]
+    for task, result in zip(every_task, results, strict=True):
+        by_source[task.group].append((task, result))
+    drawn = list(map(partial(_drawn, job), accounts, by_source, budgets))
     job = replace(job, barred=frozenset(excerpt.text for each in drawn for excerpt in each.held_out))
     _share_last_levels(job, drawn, runner)
     return job, drawn
@@ -92,19 +96,19 @@ def _drawn(job: Sampling, account: SourceAccount, pieces: list[tuple[Task, Sorte
     for _, result in pieces:
         add_to(sizes, result.sizes)
     level, below = _reach(sizes, budget)
-    held_out = {
-        excerpt.text: excerpt
-        for task, result in pieces
-        if result.holds_out
-        for excerpt in candidates.read_excerpts(job, task, "held-out")
-    }
-    tasks = [Task(task.group, task.number, result.written, Cutoff(level, budget - below)) for task, result in pieces]
+    held_out: dict[str, Excerpt] = {}
+    for task, result in pieces:
+        for excerpt in candidates.read_excerpts(job, task, "held-out") if result.holds_out else ():
+            held_out.setdefault(excerpt.text, excerpt)
+    tasks = [task._replace(size=result.written, item=Cutoff(level, budget - below)) for task, result in pieces]
     return Drawn(account, tasks, list(held_out.values()), budget, sum(result.counted for _, result in pieces))
 
 
 def _share_last_levels(job: Sampling, drawn: list[Drawn], runner: Runner) -> None:
     """A source's room in its last level goes to its pieces in order."""
-    tasks = [Task(task.group, task.number, task.size, task.item.level) for each in drawn for task in each.tasks]
+    tasks = [
+        Task(task.group, task.number, task.size, task.item.level, task.section) for each in drawn for task in each.tasks
+    ]
     sizes = iter(runner.map(Stage("Ending the sample", candidates.size_at_level, int, job, tasks, light=True)))
     for each in drawn:
         used = 0

@@ -1,5 +1,8 @@
 """What spares a job time: an early start of its workers, few reports of progress, and writing behind."""
 
+import gc
+import os
+
 import pytest
 
 import tokenloom
@@ -92,3 +95,18 @@ def test_removing_scratch_follows_no_link(tmp_path):
     remove_scratch(str(root))
     remove_scratch(str(tmp_path / "link"))
     assert not root.exists() and len(list(mine.iterdir())) == 2
+
+
+def harnesses(_, task):
+    return task.number, os.getpid(), [id(each) for each in gc.get_objects() if type(each).__name__ == "SdkHarness"]
+
+
+@pytest.mark.long
+def test_workers_stay_connected_through_stages_of_any_size():
+    seen = {}
+    with Runner(Execution(workers=3), 0, []) as runner:
+        for count in (1, 9, 2, 9):
+            tasks = [stage.Task(0, number, number % 4, None) for number in range(count)]
+            results = runner.map(stage.Stage("Looking", harnesses, tuple[int, int, list[int]], None, tasks))
+            assert [number for number, _, _ in results] == list(range(count))
+            assert all(len(own) == 1 and seen.setdefault(pid, own) == own for _, pid, own in results)

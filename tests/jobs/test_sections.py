@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 
 import pytest
 
@@ -63,6 +64,33 @@ def test_sections_give_the_folder_that_one_task_gives(tmp_path, bpe, split, job)
     tokenloom.prepare(data, tmp_path / "split", **options)
     assert len(numbered) > 3
     assert files_in(tmp_path / "split") == files_in(tmp_path / "whole")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("where", [{}, {"where": "score > 0"}])
+@pytest.mark.parametrize(
+    ("job", "options"),
+    [
+        ("count", {"by": "score"}),
+        ("export", {"num_shards": 2, "compression": "gzip"}),
+        ("export", {"shard_size": 50_000, "compression": "zstd"}),
+        ("train_tokenizer", {"sample_size": 30_000, "vocab_size": 400}),
+        ("audit", {}),
+    ],
+)
+def test_sections_do_not_show_in_any_other_job(tmp_path, split, job, options, where):
+    long = "".join(f"\n{json.dumps({'text': ' '.join(TEXTS[n : n + 9]), 'score': 1})}" for n in range(0, 90, 9))
+    data, out = packed(tmp_path / "a.jsonl.gz", long + "\n" + dirty_rows() + long), tmp_path / "out"
+    quiz = {"against": write_jsonl(tmp_path / "quiz.jsonl", TEXTS[::7])}
+
+    def run():
+        given = (quiz if job == "audit" else {"output": out}) | options | where
+        result, files = getattr(tokenloom, job)(data, on_bad_row="skip", **given), files_in(out)
+        shutil.rmtree(out, ignore_errors=True)
+        return result, {name: data for name, data in files.items() if name != "history.jsonl"}
+
+    whole, numbered = run(), split()
+    assert run() == whole and len(numbered) > 3
 
 
 def test_a_bad_row_in_a_late_section_is_named_by_its_own_file_and_line(tmp_path, split):
