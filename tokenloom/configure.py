@@ -1,7 +1,7 @@
 """From flags or keywords, and a recipe, to a job's checked settings."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -56,8 +56,13 @@ class Signature(Generic[S]):
     def options(self) -> dict[str, Option]:
         return options_of(self.settings) | self.source_options | execution_options(*self.execution, "plugin")
 
-    def configure(self, given: dict[str, Any], as_flags: bool = False) -> tuple[S, Execution]:
-        """`given` may also hold `recipe` and `beam_options`. None stands for an option left out."""
+    def configure(
+        self, given: dict[str, Any], as_flags: bool = False, begin: Callable[[Execution, list[str]], None] | None = None
+    ) -> tuple[S, Execution]:
+        """`given` may also hold `recipe` and `beam_options`. None stands for an option left out.
+
+        `begin` is told the input's paths before the checks, which import much.
+        """
         given = {key: value for key, value in given.items() if value is not None}
         check_keywords(given, [*self.options, "recipe", "beam_options"])
         if isinstance(given.get("path"), Mapping):
@@ -96,12 +101,14 @@ class Signature(Generic[S]):
         values["allow_special"] = all(source.get("allow_special") for source in sources)
         values["sources"] = tuple(MixSource(**each) for each in sources)
         settings = self.settings(**only(values, self.settings.__struct_fields__))
+        execution = Execution(beam_options=as_words(beam_options), **only(values, [*self.execution, "plugin"]))
+        if begin:
+            begin(execution, [path for source in settings.sources for path in source.path])
         _check(settings)
         if recipe and isinstance(settings, PrepareSettings) and settings.unit is None and _has_budgets(settings):
             raise UsageError(
                 f"{recipe.place} has budgets, so it must say what they count. Add `unit: tokens`, or another unit."
             )
-        execution = Execution(beam_options=as_words(beam_options), **only(values, [*self.execution, "plugin"]))
         return _bound(with_chats(with_masks(settings), shared.get(_RECIPE_TOKENIZERS, ())), execution), execution
 
     def _values_of(self, recipes: list[Recipe]) -> tuple[Values, list[Values]]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import click
@@ -107,10 +108,12 @@ def input_command(
             paths, beam_options = _split(input, context := click.get_current_context())
             _check_unexpanded(options, context.meta[WORDS], paths)
             given = _values(options, given) | {"path": paths or None, "recipe": recipe, "beam_options": beam_options}
-            settings, execution = signature.configure(given, as_flags=True)
-            read = [path for source in settings.sources for path in source.path if "runner" in options]
-            with head_start(execution, read):
-                return function(settings, execution, as_json)
+            with ExitStack() as stack:
+
+                def begin(execution: Execution, paths: list[str]) -> None:
+                    stack.enter_context(head_start(execution, paths if "runner" in options else []))
+
+                return function(*signature.configure(given, as_flags=True, begin=begin), as_json)
 
         recipe = Flag(Group.COMMON, ["--recipe"], metavar="FILE", help="A YAML file of sources and settings.")
         order = sorted(options.values(), key=lambda option: option.name != "output")
