@@ -146,7 +146,8 @@ class Shard(Struct, kw_only=True, omit_defaults=True, gc=False):
     packed_before: Whole = 0  # packed rows before it in the stream
     padding_tokens: Whole = 0
     cut_documents: Whole = 0  # of those that begin in it
-    windows: tuple[Whole, Whole] = (0, 0)  # the packed rows at which its packing windows start and stop
+    # The packed rows at which its packing windows start and stop. A plain default would be left out unless pickled.
+    windows: tuple[Whole, Whole] = field(default_factory=lambda: (0, 0))
 
     @property
     def size(self) -> int:
