@@ -104,19 +104,19 @@ def test_the_documents_of_a_share_are_those_that_inspect_shows_there(request, cl
 
 @pytest.mark.long
 @pytest.mark.parametrize("pack", [None, 400])
-def test_a_group_is_one_document_that_can_be_excluded(tmp_path, coder, pack):
+def test_a_groups_parts_are_named_and_can_be_excluded(tmp_path, coder, pack):
     rows = [{"text": text, "repo": f"r{n % 12}", "path": f"{n}.c"} for n, text in enumerate(sentences(48, longest=9))]
     options = {"tokenizer": coder, "format": "megatron,parquet", "group_by": "repo", "fim": 0.5, "pack": pack}
     tokenloom.prepare(data := write_jsonl(tmp_path / "in.jsonl", rows), run := tmp_path / "run", **options)
     loader = Loader(run, sequence_length=400, batch_size=1, drop_last=False)
     assert flat(loader) == expected(run, 400)
     named = [set(loader.documents(step)) for step in range(len(loader))]
-    assert len(groups := set().union(*named)) == 12
+    assert len(parts := set().union(*named)) == 48
     (tmp_path / "bad.txt").write_text(bad := min(named[-1] - named[0]))
     tokenloom.prepare(data, tmp_path / "rest", exclude=tmp_path / "bad.txt", **options, **loader.restart(1))
     rest = Loader(tmp_path / "rest", sequence_length=400, batch_size=100, drop_last=False)
-    assert groups - named[0] - {bad} <= set(rest.documents(0)) <= groups - {bad}
-    assert not pack or not named[0] & set(rest.documents(0))  # otherwise one goes on with the parts that are left
+    assert parts - named[0] - {bad} <= set(rest.documents(0)) <= parts - {bad}
+    assert not pack or not named[0] & set(rest.documents(0))
 
 
 @pytest.mark.long
