@@ -23,7 +23,7 @@ from transforms.identity import validation_keys
 from transforms.rules.base import Rule
 from transforms.steps import split_at_sizing, token_steps
 from transforms.steps.base import Shaping, TokenStep, key_of
-from transforms.steps.stored import stored, stored_path
+from transforms.steps.stored import stored, stored_path, write_frame
 from transforms.steps.tokens import MakeIds
 
 _COLUMNS = ("identity", "slice", "line", "hash", "units")  # `units` is -1 if it gives no example, and 0 if not counted
@@ -51,6 +51,7 @@ class Ledger:
     counted: float = 0  # the share of its texts whose units are counted, from the lowest validation key up
     store_ids: StoreIds = StoreIds.WITH_LEDGER
     epochs: int = 1  # whose units are counted, where they differ. Those after the first are in `later`
+    texts_folder: str = ""  # in scratch, if validation's texts will be read again
 
     @property
     def feed(self) -> Feed:
@@ -108,10 +109,13 @@ class Ledger:
             yield lambda batch: reduce(lambda batch, run: run(batch, batch["document"]), runs, batch)
         storage.delete(spent)  # so that what the task writes can take their pages
 
+    def are_counted(self, documents: Batch) -> np.ndarray:
+        keys = validation_keys(documents["group" if self.shaping.grouped else "hash"], self.seed, self.feed.source.name)
+        return keys / 2**64 <= self.counted
+
     def count(self, documents: Batch, whole_steps: Callable[[Batch], Batch], rows: np.ndarray) -> None:
         """Fills in the units of their rows."""
-        keys = validation_keys(documents["group" if self.shaping.grouped else "hash"], self.seed, self.feed.source.name)
-        counted = keys / 2**64 <= self.counted
+        counted = self.are_counted(documents)
         if self.shaping.unit == "documents" and not self.shaping.grouped:
             rows["units"] = counted
             return
@@ -144,6 +148,10 @@ class Ledger:
     def path(self, task: Task) -> str:
         return f"{self.key}/{task.name}.ledger"
 
+    def texts_path(self, task: Task) -> str | None:
+        """Validation is among the counted texts. Where those are few, keeping them spares a pass over the input."""
+        return f"texts-{self.key}/{task.name}.stored" if self.texts_folder and 0 < self.counted <= 1 / 4 else None
+
     def read(self, task: Task) -> Iterator[np.ndarray]:
         for rows in map(np.copy, read_blocks(storage.join(self.folder, self.path(task)), self.dtype)):
             rows["units"] += self.markers * (rows["units"] > 0)
@@ -164,10 +172,13 @@ def measure_piece(ledgers: list[Ledger], task: Task[Piece]) -> Measured:
     with downloads.adding(), ExitStack() as stack:  # since encoding reads the piece again
         sink = stack.enter_context(storage.create(ledger.folder, ledger.path(task)))
         whole_steps = stack.enter_context(ledger.whole_steps(task, last_use=False)) if ledger.counted else None
+        texts = (path := ledger.texts_path(task)) and stack.enter_context(storage.create(ledger.texts_folder, path))
         for documents in ledger.reader.documents(task, []):
             rows = ledger.measure(documents, result.found)
             if whole_steps:
                 ledger.count(documents, whole_steps, rows)
+            if texts and len(counted := ledger.are_counted(documents).nonzero()[0]):
+                write_frame(texts, Batch({name: documents[name] for name in ("document", "text")}).take(counted))
             sink.write(rows.view(np.uint8))
             result.documents += len(rows)
             result.bytes += sum(len(text) if text.isascii() else len(text.encode()) for text in documents["text"])

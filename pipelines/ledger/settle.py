@@ -219,6 +219,7 @@ def open_ledgers(
     for number, (feed, each, firsts) in enumerate(zip(feeds, inputs, first_slices(inputs), strict=True)):
         reader = FeedReader(feed, stores[number])
         ledger = Ledger(folder, reader, each.key, firsts, shaping.for_source(feed.source), settings.seed)
+        ledger = replace(ledger, texts_folder=scratch if settings.protects_validation else "")
         full = settings.sample == "full" or ledger.shaping.grouped  # a group's rows may lie in any piece
         samples.append(Sample(ledger, each.tasks(number), full))
     choose_storing(samples, on_own_disk=folder == scratch and runner.on_own_disk)

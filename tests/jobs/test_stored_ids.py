@@ -5,9 +5,11 @@ from collections import Counter
 import pytest
 
 import tokenloom
+from pipelines.ledger import measure
+from pipelines.ledger.documents import FeedReader
 from pipelines.prepare import job
 from tests.helpers import sentences, shard_bytes
-from tests.jobs.support import write_files
+from tests.jobs.support import dropped, write_files
 from transforms.steps.tokens import MakeIds
 
 pytestmark = pytest.mark.long
@@ -50,6 +52,26 @@ def test_the_cache_stores_them_and_makes_up_for_a_damaged_file(tmp_path, bpe, fi
     file.write_bytes(file.read_bytes()[:-2] + b"\xff\x00")
     tokenized, found = run("three")
     assert found == expected and 0 < tokenized <= len(TEXTS) // 5
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_validation_is_read_from_the_texts_that_measuring_kept(tmp_path, bpe, file_pieces, monkeypatch, tune, lost):
+    def run(name):
+        passes.clear()
+        tokenloom.prepare(data, tmp_path / name, tokenizer=bpe, format="megatron", validation_units=100)
+        return len(passes), shard_bytes(tmp_path / name), dropped(tmp_path / name)
+
+    tune(least_counted_bytes=1)
+    data = write_files(tmp_path / "in", [f"{n} " + " ".join(TEXTS[n // 2 : n // 2 + 3]) for n in range(400)], 5)
+    passes, documents = [], FeedReader.documents
+    monkeypatch.setattr(FeedReader, "documents", lambda *given: passes.append(1) or documents(*given))
+    if lost:
+        monkeypatch.setattr(measure, "write_frame", lambda sink, _: sink.write(bytes(40)))
+    fewer, *found = run("kept")
+    monkeypatch.setattr(measure.Ledger, "texts_path", lambda *_: None)
+    more, *expected = run("read")
+    assert found == expected and found[1]["validation_overlap"]
+    assert fewer == more if lost else fewer < more
 
 
 @pytest.fixture

@@ -41,13 +41,13 @@ class _DataOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def _write(sink: Any, frame: Any) -> None:
+def write_frame(sink: Any, frame: Any) -> None:
     data = pickle.dumps(frame, protocol=5)
     sink.write(_HEAD.pack(len(data), xxhash.xxh3_64_intdigest(data)))
     sink.write(data)
 
 
-def _read(entry: Entry) -> Generator[Any, None, None]:
+def read_frames(entry: Entry) -> Generator[Any, None, None]:
     with suppress(InputError, pickle.UnpicklingError), storage.open(entry) as stream:
         while len(head := stream.read(_HEAD.size)) == _HEAD.size:
             size, checksum = _HEAD.unpack(head)
@@ -104,17 +104,17 @@ def replayed(batches: Iterator[Batch], folder: str, path: str) -> Iterator[Batch
     """For a step that leaves far less than it got. Its batches are stored whole, so a later pass reads no input."""
     given = 0
     if entry := storage.stat(storage.join(folder, path)):
-        for batch in _read(entry):
+        for batch in read_frames(entry):
             if batch is None:
                 return
             yield batch
             given += 1
     with storage.create(folder, path) as sink:
         for number, batch in enumerate(batches):
-            _write(sink, batch)
+            write_frame(sink, batch)
             if number >= given:
                 yield batch
-        _write(sink, None)
+        write_frame(sink, None)
 
 
 @contextmanager
@@ -138,7 +138,7 @@ def stored(step: Step, folder: str, path: str, write: bool | None = None) -> Ite
             changes += _changes(step, rows.take(new))
         changes = [(reason, part) for reason, part in changes if len(part)]
         if sink:
-            _write(sink, changes)
+            write_frame(sink, changes)
         parts = [(reason, _changed(rows, part)) for reason, part in changes]
         staying = [part for reason, part in parts if not reason]
         output = Batch.join(staying or [step(rows.take([]))])
@@ -147,5 +147,5 @@ def stored(step: Step, folder: str, path: str, write: bool | None = None) -> Ite
 
     with ExitStack() as stack:
         sink = stack.enter_context(storage.create(folder, path)) if write or (write is None and not entry) else None
-        frames = stack.enter_context(closing(_read(entry))) if entry else iter(())
+        frames = stack.enter_context(closing(read_frames(entry))) if entry else iter(())
         yield run
