@@ -144,17 +144,26 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
     def counting() -> Case:
         command = _peer("gigatoken", code := ensure(root, "code"), gpt2)
         theirs = Side(command, lambda folder, _: (folder / "ids.bin").stat().st_size // 2)
-        return Case("`count`, five units, code", "bare gigatoken", count(code), theirs, slower=1.1, memory=MOST_MEMORY)
+        return Case("`count`, five units, code", "bare gigatoken", count(code), theirs, slower=0.9, memory=MOST_MEMORY)
 
-    def shuffled(name: str, slower: float, budget: int | None = None) -> Case:
+    def with_validation(*more: object, budget: int | None = None) -> Side:
         def exact(folder: Path, printed: str) -> object:
             train, held = (sum(map(len, _ids(folder, f"llmc/*_{split}_*.bin"))) for split in ("train", "val"))
-            return (train, held) == (budget or _tokens(folder, printed), 5_000_000) and _rows_read(folder, printed)
+            is_exact = (train, held) == (budget or _tokens(folder, printed), 5_000_000)
+            return _rows_read(folder, printed) if is_exact else object()  # which equals nothing
 
-        more = ["--no-decontaminate-validation", *(["--train-units", budget] if budget else [])]
-        ours = Side(llmc(code := ensure(root, "code"), "--validation-units", "5M", *more), exact)
-        theirs = Side(llmc(code, "--no-shuffle"), _rows_read)
+        more += ("--train-units", budget) if budget else ()
+        return Side(llmc(ensure(root, "code"), "--validation-units", "5M", *more), exact)
+
+    def shuffled(name: str, slower: float, budget: int | None = None) -> Case:
+        ours = with_validation("--no-decontaminate-validation", budget=budget)
+        theirs = Side(llmc(ensure(root, "code"), "--no-shuffle"), _rows_read)
         return Case(name, "our `--no-shuffle`", ours, theirs, slower=slower, memory=MOST_MEMORY)
+
+    def near_copies() -> Case:
+        ours, theirs = with_validation(), with_validation(flag := "--no-decontaminate-validation")
+        name = "shuffled, with near copies of 5M of validation kept out, code"
+        return Case(name, f"`{flag}`", ours, theirs, slower=1.4, memory=MOST_MEMORY)
 
     def larger() -> Case:
         """Copies of the files, until there are 4 GB. Links would not do, since a file is read once."""
@@ -173,10 +182,10 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
             "shuffled `prepare`, 4 GB of code", "the same, 1.27 GB", whole(folder), whole(code), memory=MOST_MEMORY
         )
 
-    def cleaning(flag: str) -> Case:
+    def cleaning(flag: str, slower: float) -> Case:
         more = [flag, *([_items(files("english"), work)] if flag == "--decontaminate" else [])]
         ours, theirs = (Side(llmc(ensure(root, "code"), *flags), _rows_read) for flags in (more, []))
-        return Case(f"shuffled `prepare {flag}`, code", "the same without it", ours, theirs, slower=2.5)
+        return Case(f"shuffled `prepare {flag}`, code", "the same without it", ours, theirs, slower=slower)
 
     def decontamination() -> Case:
         english, items = ensure(root, "english"), _items(files("english"), work)
@@ -263,13 +272,14 @@ def cases(root: Path, work: Path) -> dict[str, Callable[[], Case]]:
         "litdata": lambda: versus("litdata", "LitData, two workers", "litdata/*.bin"),
         "limit": versus_limit,
         "count": counting,
-        "shuffle": lambda: shuffled("shuffled, with 5M of validation, code", 1.4),
+        "shuffle": lambda: shuffled("shuffled, with 5M of validation, near copies unchecked, code", 1.4),
         "budget": lambda: shuffled("the same, with a budget of 600M", 1.6, 600_000_000),
+        "near-copies": near_copies,
         "workers": workers,
         "larger": larger,
         "validation": holding_out,
-        "decontaminate": lambda: cleaning("--decontaminate"),
-        "near-dedup": lambda: cleaning("--near-dedup"),
+        "decontaminate": lambda: cleaning("--decontaminate", 1.7),
+        "near-dedup": lambda: cleaning("--near-dedup", 1.6),
         "pack": packing,
         "datatrove-ngrams": decontamination,
         "datatrove-minhash": near_duplicates,
