@@ -94,6 +94,11 @@ def test_a_system_prompt_may_move_to_the_last_question():
     assert learned(text, messages) == ["A1</s>", '[TOOL_CALLS]{"name": "add", "arguments": {"x": 1, "y": "two"}}</s>']
 
 
+def test_a_reply_of_only_reasoning_learns_the_header_that_stops_it():
+    text = LOOP % "<|{{ m.role }}|>{{ m.content }}" + "{{ '<|assistant|>' * add_generation_prompt }}"
+    assert learned(text, [user("Q"), reply("<think>hm</think>"), *TWO[2:]]) == ["<think>hm</think><|user|>", "A2$"]
+
+
 def test_reasoning_that_the_template_would_cut_is_learned():
     text = (
         LOOP % "<|{{ m.role }}|>{{ m.content.split('</think>')[-1] }}</s>"

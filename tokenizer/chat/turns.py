@@ -19,7 +19,7 @@ Render = Callable[[list[Message], bool], str | None]  # with the generation prom
 TAG = re.compile(r"<[^<>\s]{1,40}>|\[/?[A-Z_]{2,40}\]")  # may be a token. No tokenizer is asked, so all agree
 NEXT_TAG = re.compile(rf"\s*({TAG.pattern})")
 _LAST_TAG = re.compile(rf"({TAG.pattern})\s*\Z")
-_CLOSES_CALL = re.compile("</.*(call|function).*")
+_CLOSES_PART = re.compile("</.*(call|function|think).*")  # of a reply, and so ends no turn
 _SPARE = spelled(999_999)
 _QUESTION, _REPLY = {"role": "user", "content": "Go on"}, {"role": "assistant", "content": _SPARE}
 
@@ -120,7 +120,7 @@ class Turns:
         if other is None and last + 2 < len(self.pieces) and self._kinds[self.pieces[last]][1] != "text":
             raise Unsure
         own = gap if other is None and last + 2 == len(self.pieces) else gap[: _shared(other, gap)]
-        if (tag := last_tag(own)) and not _CLOSES_CALL.fullmatch(tag):
+        if (tag := last_tag(own)) and not _CLOSES_PART.fullmatch(tag):
             return len(own.rstrip())
         following = NEXT_TAG.match(gap, len(own.rstrip()))  # as in GLM, where the next header is what stops the model
         return following.end() if following else len(own)
