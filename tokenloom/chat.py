@@ -66,14 +66,12 @@ def _has_lists(source: MixSource) -> bool:
 
 
 def with_masks(settings: S) -> S:
-    """Only the jobs that count tokens heed `train_on`. It stays unset where it is the default and changes nothing."""
+    """Only the jobs that count tokens heed `train_on`."""
 
     def train_on(source: MixSource) -> str | None:
         if not isinstance(settings, Counting):
             return None
-        if source.prompt_field:
-            return source.train_on or "assistant"
-        return None if source.train_on == "all" else source.train_on
+        return source.train_on or ("assistant" if source.prompt_field else None)
 
     sources = tuple(replace(each, train_on=train_on(each)) for each in settings.sources)
     if any(each.train_on == "assistant" for each in sources) and not any(each.masked for each in sources):

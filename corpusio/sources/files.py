@@ -38,6 +38,7 @@ class InputFile(Struct, frozen=True, omit_defaults=True):
     whole_tar: bool = False  # it is itself a tar of files of this kind, which only its reader goes through
     shard: PreparedShard | None = None
     has_chats: bool = False  # Tokenloom wrote it, with texts that a chat template made
+    was_masked: bool = False  # or with texts of which only some tokens carried loss
 
     @property
     def size(self) -> int:

@@ -43,6 +43,10 @@ def _checksum(manifest: Manifest) -> str:
     return xxhash.xxh3_128_hexdigest("".join(file.xxh3_128 for file in manifest.all_files()).encode())
 
 
+def _is_masked(source: dict) -> bool:
+    return source.get("train_on") == "assistant" and bool(source.get("chat_field") or source.get("prompt_field"))
+
+
 def text_shards(folder: str, manifest: Manifest, files: Mapping[str, Entry], split: str | None) -> list[InputFile]:
     """`files` is all that the folder holds, by relative path."""
     shards = manifest.all_files()
@@ -81,7 +85,7 @@ class Manifests:
         self._found: dict[str, Manifest | None] = {}
         self._listed: dict[str, Written] = {}  # by URL, as are the shards
         self._shards: dict[str, PreparedShard] = {}
-        self._with_chats: set[str] = set()
+        self._sources: dict[str, list[dict]] = {}  # the settings of those whose texts a shard holds
 
     def find(self, folder: str) -> Manifest | None:
         if folder not in self._found:
@@ -92,11 +96,12 @@ class Manifests:
 
     def _note(self, folder: str, manifest: Manifest) -> None:
         self._listed |= {storage.join(folder, file.path): file for file in manifest.all_files()}
-        chats = {source["name"] for source in manifest.settings.get("sources", ()) if source.get("chat")}
-        with_chats = (shard for shard in manifest.shards if chats & {shard.name, *shard.counts})
-        self._with_chats |= {storage.join(folder, file.path) for shard in with_chats for file in shard.files}
+        sources = manifest.settings.get("sources", ())
+        for shard in manifest.shards:
+            own = [source for source in sources if source["name"] in (shard.name, *shard.counts)]
+            self._sources |= {storage.join(folder, file.path): own for file in shard.files}
         # Otherwise each row is a document, and the shard is read as any JSON lines are.
-        is_code = any(source.get("fim") or source.get("group_by") for source in manifest.settings.get("sources", ()))
+        is_code = any(source.get("fim") or source.get("group_by") for source in sources)
         if manifest.layout and (
             self._held_out or is_code or manifest.layout.pack or manifest.settings.get("max_length")
         ):
@@ -112,17 +117,25 @@ class Manifests:
             if not storage.is_read_only(url) and (named := _SHARD.fullmatch(url)):
                 self.find(named[1])
             if listed := self._listed.get(url):
-                entry = listed.expected_at(own, file.entry)
-                return replace(file, entry=entry, shard=self._shards.get(url), has_chats=url in self._with_chats)
+                sources = self._sources.get(url, ())
+                return replace(
+                    file,
+                    entry=listed.expected_at(own, file.entry),
+                    shard=self._shards.get(url),
+                    has_chats=any(source.get("chat") for source in sources),
+                    was_masked=any(map(_is_masked, sources)),
+                )
         return file
 
 
-def check_chats(source: MixSource, files: list[InputFile]) -> None:
-    """For a job that tokenizes: the template's special tokens would be encoded as ordinary text."""
-    if source.train_on == "assistant" and not source.masked and (file := next((f for f in files if f.has_chats), None)):
+def check_chats(source: MixSource, files: list[InputFile], trains: bool = False) -> None:
+    """For a job that tokenizes: a mask would be lost, or a template's special tokens encoded as ordinary text."""
+    asks = source.train_on == "assistant"
+    had_replies = (file for file in files if (file.was_masked and (asks or trains)) or (file.has_chats and asks))
+    if source.train_on != "all" and not source.masked and (file := next(had_replies, None)):
         raise InputError(
-            f"{file.label} holds conversations as text, in which --train-on assistant cannot find the replies. Read "
-            f"the messages with --chat-field, or give {source.name} `train_on: all`."
+            f"{file.label} holds replies as plain text, with no mask, so the questions would be learned too. Read the "
+            f"rows that it was made from, or give {source.name} `train_on: all` (--train-on all)."
         )
     if not source.gives_special and (file := next((file for file in files if file.has_chats), None)):
         raise InputError(

@@ -37,7 +37,7 @@ def list_feeds(settings: PrepareSettings, chain: list[Phase], execution: Executi
     ]
     feeds = [replace(feed, source=each.source) for feed, each in zip(feeds, inputs, strict=True)]  # type: ignore[arg-type]
     for feed, each in zip(feeds, inputs, strict=True) if settings.tokenizer else ():
-        check_chats(feed.source, each.listing.files)
+        check_chats(feed.source, each.listing.files, trains=True)
     return feeds, inputs
 
 

@@ -257,8 +257,18 @@ def test_a_folder_of_text_cannot_stand_in_for_masked_conversations(run, tmp_path
     with pytest.raises(tokenloom.UsageError, match="validation would be learned whole"):
         run(rows, validation_path=first, **options)
     sources = [{"path": rows, "chat_field": "messages"}, {"path": first, "allow_special": True}]
-    with pytest.raises(tokenloom.TokenloomError, match="cannot find the replies"):
+    with pytest.raises(tokenloom.TokenloomError, match="questions would be learned"):
         tokenloom.count(recipe={"sources": sources}, tokenizer=tok, train_on="assistant")
+
+
+@pytest.mark.parametrize(("rows", "fields"), [(chats(1), CHAT), ([{"prompt": "a", "completion": "b"}], PAIR)])
+def test_a_masked_folder_is_trained_on_whole_only_if_that_is_asked_for(run, tmp_path, tok, rows, fields):
+    first = run(rows, **fields, format="jsonl,parquet")[1].rename(tmp_path / "first")
+    with pytest.raises(tokenloom.TokenloomError, match=r"questions would be learned.*--train-on all"):
+        run(first, allow_special=True)
+    counts, out = run(first, allow_special=True, train_on="all")
+    assert counts.totals.documents == tokenloom.count(first, tokenizer=tok, allow_special=True).totals.documents == 1
+    assert tokenloom.prepare(recipe=out / "recipe.yaml", output=tmp_path / "again").totals == counts.totals
 
 
 def test_a_later_phase_must_name_the_same_fields(run, tmp_path, tok):
