@@ -11,7 +11,7 @@ import xxhash
 from corpusio import storage
 from corpusio.batches.columns import row_type
 from corpusio.folders import index
-from corpusio.folders.parts import begun
+from corpusio.folders.parts import begun, continued
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.manifests.manifest import INDEX_FOLDER, MANIFEST, Link, Shard
 from corpusio.messages.errors import InputError, UsageError
@@ -26,6 +26,7 @@ class IndexedShard(NamedTuple):
     folder: PreparedFolder
     shard: Shard
     seen_to: int | None = None  # the position in its stream at which training stopped
+    any_chunk: bool = False  # whether a text counts as used once any of its chunks is, and not only its first
 
     @property
     def file(self) -> storage.Written:
@@ -33,12 +34,27 @@ class IndexedShard(NamedTuple):
 
     def uses(self) -> Iterator[np.ndarray]:
         """A USE row for each document that begins in it. Of a group, each part counts as one."""
-        batches = self.folder.index(self.shard, ["hash", "chunk", "parts"])
+        batches = self.folder.index(self.shard, ["hash", "chunk", "parts", "document"])
+        reached = np.concatenate([np.empty(0, "<u8"), *self._reached_by_later_chunks()])
         for batch, positions in zip(batches, self.folder.positions(self.shard), strict=True):
             examples, starts, hashes = begun(batch)
             rows = self._held(hashes)
             rows["used"] = rows["in_training"] & (self.seen_to is None or positions[examples] + starts < self.seen_to)
+            if len(reached):
+                rows["used"] |= np.isin(_copies(index.column(batch, "document")[examples], hashes), reached)
             yield rows
+
+    def _reached_by_later_chunks(self) -> Iterator[np.ndarray]:
+        """Packing may put one before the stop, and its text's start after it. To write that again would repeat it."""
+        folder, stop = self.folder, self.seen_to
+        if not self.any_chunk or stop is None or folder.default_format.extent(self.shard, folder.layout).stop <= stop:
+            return
+        for shard in folder.packed_with(self.shard):
+            if folder.default_format.extent(shard, folder.layout).start < stop:
+                batches = folder.index(shard, ["hash", "chunk", "parts", "document"])
+                for batch, positions in zip(batches, folder.positions(shard), strict=True):
+                    later = batch.filter((positions < stop) & (index.column(batch, "chunk") > 0))
+                    yield _copies(index.column(later, "document"), continued(later))
 
     def groups(self) -> Iterator[np.ndarray]:
         """A USE row for each of its groups. Only their parts count as used."""
@@ -49,6 +65,11 @@ class IndexedShard(NamedTuple):
         rows = np.zeros(len(hashes), USE)
         rows["hash"], rows["in_training" if self.shard.split == "train" else "in_validation"] = hashes, True
         return rows
+
+
+def _copies(documents: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """A number for each copy of a text in a packed stream, where it may have several epochs."""
+    return np.ascontiguousarray(hashes).view("<u8")[::2] + documents.astype("<u8")
 
 
 def add_uses(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,11 +87,11 @@ class Phase(NamedTuple):
 
     folder: PreparedFolder
     seen: int | None  # how many of its training tokens were trained on, if not all
-    tails: bool = True  # as in a Link
+    all_read: bool = True  # as in a Link
 
     def shards(self) -> list[IndexedShard]:
-        stops = self.stops()
-        return [IndexedShard(self.folder, s, stops.get((s.split, s.name))) for s in self.folder.manifest.shards]
+        folder, stops, any_chunk = self.folder, self.stops(), self.all_read and bool(self.folder.layout.pack)
+        return [IndexedShard(folder, s, stops.get((s.split, s.name)), any_chunk) for s in folder.manifest.shards]
 
     def stops(self) -> dict[tuple[str, str], int]:
         """The position at which training stopped, by split and stream. A stream that it went past counts whole."""
@@ -80,16 +101,16 @@ class Phase(NamedTuple):
         streams = self.folder.streams_in_order("train")
         for number, (name, shards) in enumerate(streams.items(), 1):
             offsets, whole = self.folder.offsets_in(shards), format.extent(shards[-1], layout).stop
-            whole = whole if self.tails else offsets
+            whole = whole if self.all_read else offsets
             stops["train", name] = min(left, whole) if left <= offsets or number == len(streams) else whole
             left = max(0, left - offsets)
         return stops
 
     def link(self, output: str) -> Link:
-        url = self.folder.url
-        beside = storage.is_local(url) and storage.is_local(output)
-        tails = self.tails and self.seen is not None and bool(self.folder.layout.block_size)
-        return Link(url, os.path.relpath(url, output) if beside else None, fingerprint(self.folder), self.seen, tails)
+        url, layout = self.folder.url, self.folder.layout
+        relative = os.path.relpath(url, output) if storage.is_local(url) and storage.is_local(output) else None
+        all_read = self.all_read and self.seen is not None and bool(layout.block_size or layout.pack)
+        return Link(url, relative, fingerprint(self.folder), self.seen, all_read)
 
 
 def fingerprint(folder: PreparedFolder) -> str:
@@ -104,7 +125,7 @@ def follow(start: str, link: Link) -> Phase | str | None:
     """
     moved = link.relative and storage.is_local(start) and os.path.normpath(os.path.join(start, link.relative))
     found = [folder for url in dict.fromkeys([moved, link.url]) if url and (folder := PreparedFolder.find(url))]
-    same = (Phase(folder, link.seen, link.tails) for folder in found if fingerprint(folder) == link.fingerprint)
+    same = (Phase(folder, link.seen, link.all_read) for folder in found if fingerprint(folder) == link.fingerprint)
     return next(same, None) or (found[0].url if found else None)
 
 

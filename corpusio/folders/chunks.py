@@ -41,8 +41,7 @@ def _begins_a_cut_text(entry: Entry) -> bool:
 
 def later_chunks(folder: PreparedFolder, shard: Shard) -> Iterator[tuple[Entry, np.ndarray]]:
     """For each text that begins in the shard and is cut, in that order: its other chunks, with their ids."""
-    (start, stop), stream = shard.windows, folder.streams(shard.split)[shard.name]
-    near = [each for each in stream if start < each.packed_before + each.packed_rows and each.packed_before < stop]
+    near = folder.packed_with(shard)
     begun = [key for key, entry in _cut(folder, shard) if _begins_a_cut_text(entry)]
     documents = [document for document, _ in begun]
     entries, wanted = {key: entry for each in near for key, entry in _cut(folder, each, documents)}, list[Key]()

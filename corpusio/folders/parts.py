@@ -63,6 +63,15 @@ def begun(entries: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return examples[order], starts[order], np.concatenate([hashes[plain], as_hashes([p for _, p in found])])[order]
 
 
+def continued(entries: pa.RecordBatch) -> np.ndarray:
+    """The hash of the row of the input with which each of these of an index opens, whether or not it begins there."""
+    hashes = to_numpy(entries["hash"]).copy()
+    for number, own in enumerate(entries["parts"].to_pylist() if "parts" in entries.schema.names else ()):
+        if parts := parts_in(own):
+            hashes[number : number + 1] = as_hashes(parts[:1])
+    return hashes
+
+
 def all_hashes(entries: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
     """Those of some examples' documents, and of the parts that begin in them, each after its example's number."""
     if "parts" not in entries.schema.names:

@@ -83,6 +83,11 @@ class PreparedFolder:
         """The shard, and those after it in its stream."""
         return self._streams[shard.split, shard.name][shard.number :]
 
+    def packed_with(self, shard: Shard) -> list[Shard]:
+        """Those that share a packing window with it, and so may hold its documents' other chunks. It is one of them."""
+        (start, stop), stream = shard.windows, self._streams[shard.split, shard.name]
+        return [each for each in stream if start < each.packed_before + each.packed_rows and each.packed_before < stop]
+
     def input(self, source: str, file: int) -> FileVersion:
         """The one that a row of the index points at."""
         inputs = next((each.inputs for each in self.manifest.sources if each.name == source), [])

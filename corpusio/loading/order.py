@@ -35,7 +35,7 @@ def phases_of(folders: list[PreparedFolder]) -> list[Phase]:
     phases, links = [], dict[str, Link]()
     for folder in reversed(folders):
         link = links.pop(fingerprint(folder), None) if links else None
-        phases.append(Phase(folder, link.seen, link.tails) if link else Phase(folder, None))
+        phases.append(Phase(folder, link.seen, link.all_read) if link else Phase(folder, None))
         links = {each.fingerprint: each for each in folder.manifest.after} | links
     return phases[::-1]
 

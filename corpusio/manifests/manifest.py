@@ -281,7 +281,8 @@ class Link(Struct, frozen=True, omit_defaults=True):
     relative: str | None  # from this folder, on one disk
     fingerprint: str  # of its index
     seen: Whole | None  # how many of its training tokens were trained on, if not all
-    tails: bool = False  # whether `seen` can take in the tokens that fill no LitData block. Not in earlier releases
+    # Whether `seen` takes in the tokens that fill no LitData block, and packed documents whose starts come later.
+    all_read: bool = False  # not in earlier releases
 
 
 class Manifest(Struct, kw_only=True):

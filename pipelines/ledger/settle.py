@@ -163,7 +163,7 @@ class JobLedgers:
         sizes = [each.shard.size if how.reads_shards else each.file.size for each in indexed]
         tasks += [Task(len(self.feeds), number, sizes[number], each) for number, each in enumerate(indexed)]
         rows += how.copies * sum(each.shard.examples for each in indexed)
-        key = self.key("verdicts", how.feeds, how, [(each.file, each.shard.start, each.seen_to) for each in indexed])
+        key = self.key("verdicts", how.feeds, how, [(each.file, each.shard.start, *each[2:]) for each in indexed])
         return tasks, rows, storage.join(self._folder, key)
 
     def regroup(self, how: Regrouping) -> Iterator[np.ndarray]:

@@ -232,6 +232,6 @@ def test_seen_counts_a_packed_folders_offsets_as_inspect_does(tmp_path, bpe, for
     first = prepare(tmp_path, bpe, format=format, units_per_shard=1500, validation_path=())
     view = SplitView(PreparedFolder.find(str(first)), "train")
     stop = lookup.packed_row(view, 40).stop
-    begun = {each.row - 1 for each in lookup.tokens(view, 0, stop).documents if each.chunk == 0}
+    begun = {each.row - 1 for each in lookup.tokens(view, 0, stop).documents}
     tokenloom.prepare(tmp_path / "web.jsonl", tmp_path / "next", after=first, seen=stop, in_order=True, workers=1)
     assert sorted(texts_of(tmp_path / "next")) == sorted(text for n, text in enumerate(TEXTS) if n not in begun)

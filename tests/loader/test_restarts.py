@@ -1,9 +1,11 @@
 """From a step to its documents, and on to a folder that goes on from there."""
 
+import json
 import random
 from collections import Counter
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import xxhash
 from msgspec.structs import replace
@@ -86,6 +88,42 @@ def test_a_planted_document_is_found_from_its_step_and_no_other_is_repeated_or_s
     assert tokenloom.verify(last).ok
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "options",
+    [{"format": "llmc"}, {"format": "parquet", "epochs": 2}, {"format": "parquet", "group_by": "repo", "fim": 0.5}],
+    ids=str,
+)
+def test_a_restart_repeats_no_chunk_of_a_packed_document(tmp_path, coder, tune, options):
+    tune(fewest_window_documents=20, most_extra_rows=1)
+    rows = [{"text": text, "repo": f"r{n % 12}", "path": f"{n}.c"} for n, text in enumerate(sentences(60, longest=60))]
+    job = {"recipe": {"sources": [{"path": write_jsonl(tmp_path / "in.jsonl", rows)} | options]}, "tokenizer": coder}
+    job |= {"format": job["recipe"]["sources"][0].pop("format"), "pack": 48, "units_per_shard": 500}
+    tokenloom.prepare(output=(run := tmp_path / "run"), **job)
+    loader = Loader(run, batch_size=1)
+    tokenloom.prepare(output=(rest := tmp_path / "rest"), **job, **loader.restart(step := len(loader) // 2))
+
+    def copies(folder, stop):
+        """Of each text, how many have a chunk in the first rows."""
+        entries = [row for path in folder.glob(".index/*") for row in pq.read_table(path).to_pylist()]
+        found = {
+            (part["hash"], entry["document"])
+            for entry in entries
+            for part in json.loads(entry.get("parts") or "0") or [{"hash": entry["hash"].hex()}]
+            if entry["position"] < 48 * stop
+        }
+        return Counter(hash for hash, _ in found)
+
+    assert copies(run, step) + copies(rest, 10**9) == {hashed(row["text"]): options.get("epochs", 1) for row in rows}
+    assert tokenloom.verify(rest).ok
+    (link,) = PreparedFolder.find(str(rest)).manifest.after
+    now, earlier = (
+        sum(uses["used"].sum() for shard in follow(str(rest), each).shards() for uses in shard.uses())
+        for each in (link, replace(link, all_read=False))
+    )
+    assert now == copies(run, step).total() > earlier  # an earlier release's chain still counts as it did
+
+
 @pytest.mark.parametrize("split", ["train", "validation"])
 @pytest.mark.parametrize("kind", ["plain", "packed"])
 def test_the_documents_of_a_share_are_those_that_inspect_shows_there(request, cli, kind, split):
@@ -131,7 +169,7 @@ def test_the_tokens_that_fill_no_litdata_block_count_as_seen_but_not_in_an_earli
     left = set(Loader(rest, sequence_length=1000, batch_size=1, drop_last=False).documents(0))
     assert len(read | left) == len(read) + len(left) == 40
     (link,) = PreparedFolder.find(str(rest)).manifest.after
-    stops = [follow(str(rest), each).stops()["train", "in"] for each in (link, replace(link, tails=False))]
+    stops = [follow(str(rest), each).stops()["train", "in"] for each in (link, replace(link, all_read=False))]
     assert stops == [step * 10, len(loader) // 30 * 300]
 
 

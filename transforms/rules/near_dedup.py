@@ -56,7 +56,7 @@ def _send(verdicts: Verdicts) -> np.ndarray:
 
 def _send_indexed(numbers: dict[str, int], excluded: str, indexed: IndexedShard) -> Iterator[np.ndarray]:
     """Its pieces count down from -1, by `Ledgers.indexed`. Under --seen, a text that was not reached is left out."""
-    (folder, shard, _), first = indexed, 0
+    (folder, shard, *_), first = indexed, 0
     uses = np.concatenate([np.empty(0, USE), *indexed.uses()])
     held_out = uses["in_validation"] | load_shared(excluded, HASH, HashSet).contains(uses["hash"])
     precedence = np.where(held_out, _HELD_OUT, _TRAINED * uses["used"])
@@ -122,7 +122,7 @@ class NearDedup(Rule, frozen=True):
         how = Regrouping("Finding near-duplicates", feeds, _send, _SENT, receive, _MARK, also, _KEYS, True, True)
         earlier = {
             -1 - number: (f"{shard.split}/{shard.name}", f"{folder.url}, shard {shard.number}")
-            for number, (folder, shard, _) in enumerate(ledgers.indexed)
+            for number, (folder, shard, *_) in enumerate(ledgers.indexed)
         }
         return replace(self, marks=ledgers.mark(how), earlier=earlier)
 

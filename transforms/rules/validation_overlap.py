@@ -78,7 +78,7 @@ class ValidationOverlap(Rule, frozen=True):
         places = [np.sort(np.concatenate([np.empty(0, _HELD_OUT), *by_feed.values()]), order=list(NUMBERS))]
         samples = ledgers.read("Reading validation", places[0], sample)
         numbers, lines = {ledgers.feeds[n].source.name: n for n in feeds}, Counter[str]()
-        for number, (folder, shard, _) in earlier.items():  # in a chain, a source's validation is in one folder
+        for number, (folder, shard, *_) in earlier.items():  # in a chain, a source's validation is in one folder
             documents, source = 0, shard.name
             numbers.setdefault(source, len(ledgers.feeds) + len(numbers))
             for batch in read_documents(folder, shard, decoder_of(folder)):
