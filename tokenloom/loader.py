@@ -18,7 +18,7 @@ from corpusio.folders.chain import fingerprint
 from corpusio.loading.cache import Cache
 from corpusio.loading.columns import COLUMNS, LAST_TARGETS, keep_freed_memory, labels_of, make_batch
 from corpusio.loading.documents import Document, documents_within
-from corpusio.loading.opening import open_folders, row_length, streams_of
+from corpusio.loading.opening import open_folders, row_length, streams_of, with_earlier_validation
 from corpusio.loading.order import Order
 from corpusio.loading.streams import Tokens
 from corpusio.messages.errors import TokenloomError, UsageError
@@ -53,7 +53,7 @@ class Loader:
 
     Args:
         folders: A folder on a disk or in a bucket, or a list of them.
-        split: `train` or `validation`.
+        split: `train` or `validation`. A phase's validation includes that of the folders that it continues.
         sequence_length: The tokens of a row. Default: the folder's --pack.
         batch_size: The rows of a step, over all ranks.
         rank: This process's number among those that share a step.
@@ -99,6 +99,8 @@ class Loader:
         self._cache = Cache(cache, _whole("cache_size", cache_size, 0))
         self._folders = open_folders(folders)
         given = None if sequence_length is None else _whole("sequence_length", sequence_length, 1)
+        if split == "validation":
+            self._folders = with_earlier_validation(self._folders, given)
         self.sequence_length = row_length(self._folders, split, given)
         self.vocab_size = 1 + max(folder.layout.max_id for folder in self._folders)
         names = {INPUT_IDS, *map(COLUMNS.__getitem__, self.columns)}

@@ -1,9 +1,11 @@
 """The folders that a loader is given, and why they could not be read as one."""
 
+import logging
 import os
 from typing import Any
 
 from corpusio import storage
+from corpusio.folders.chain import fingerprint, validation_of
 from corpusio.folders.opening import read_manifest
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import Format
@@ -34,6 +36,30 @@ def open_folders(given: Any) -> list[PreparedFolder]:
             "Prepare them with one."
         )
     return [opened[url] for url in urls]
+
+
+def with_earlier_validation(folders: list[PreparedFolder], length: int | None) -> list[PreparedFolder]:
+    """A source's validation stays in the phase that first held it out. Those that are not listed come first."""
+    known, earlier, last = set(map(fingerprint, folders)), [], folders[-1]
+    for folder in folders:
+        if known.issuperset(link.fingerprint for link in folder.manifest.after):
+            continue
+        for each, _ in validation_of(folder):
+            if fingerprint(each) not in known:
+                known.add(fingerprint(each))
+                earlier.append(each)
+    length = length or next((each.layout.pack for each in folders + earlier if each.streams("validation")), None)
+    ids = last.manifest.tokenizer and last.manifest.tokenizer.sha256
+    fitting = []
+    for each in earlier:
+        same_ids = each.id_formats and each.manifest.tokenizer and each.manifest.tokenizer.sha256 == ids
+        if same_ids and each.layout.pack in (None, length or each.layout.pack):
+            fitting.append(each)
+        else:
+            logging.getLogger("tokenloom").warning(
+                f"The validation in {each.url} has other ids or rows, so it is not read. Give it a loader of its own."
+            )
+    return fitting + folders
 
 
 def row_length(folders: list[PreparedFolder], split: str, given: int | None) -> int:

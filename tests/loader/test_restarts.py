@@ -16,7 +16,7 @@ from corpusio.folders.prepared import PreparedFolder
 from tests.fixtures import EOS
 from tests.helpers import reference, sentences, write_jsonl
 from tests.jobs.support import recipe
-from tests.loader.support import expected, flat, without_index
+from tests.loader.support import everything, expected, flat, without_index
 from tokenloom import Loader, TokenloomError, UsageError
 
 BAD = "zzz " * 9
@@ -142,19 +142,18 @@ def test_the_documents_of_a_share_are_those_that_inspect_shows_there(request, cl
 
 @pytest.mark.long
 @pytest.mark.parametrize("pack", [None, 400])
-def test_a_groups_parts_are_named_and_can_be_excluded(tmp_path, coder, pack):
+def test_a_part_of_a_group_can_be_named_and_excluded(tmp_path, coder, pack):
     rows = [{"text": text, "repo": f"r{n % 12}", "path": f"{n}.c"} for n, text in enumerate(sentences(48, longest=9))]
     options = {"tokenizer": coder, "format": "megatron,parquet", "group_by": "repo", "fim": 0.5, "pack": pack}
     tokenloom.prepare(data := write_jsonl(tmp_path / "in.jsonl", rows), run := tmp_path / "run", **options)
     loader = Loader(run, sequence_length=400, batch_size=1, drop_last=False)
     assert flat(loader) == expected(run, 400)
     named = [set(loader.documents(step)) for step in range(len(loader))]
-    assert len(parts := set().union(*named)) == 48
+    assert (parts := set().union(*named)) == {hashed(row["text"]) for row in rows}
     (tmp_path / "bad.txt").write_text(bad := min(named[-1] - named[0]))
     tokenloom.prepare(data, tmp_path / "rest", exclude=tmp_path / "bad.txt", **options, **loader.restart(1))
     rest = Loader(tmp_path / "rest", sequence_length=400, batch_size=100, drop_last=False)
-    assert parts - named[0] - {bad} <= set(rest.documents(0)) <= parts - {bad}
-    assert not pack or not named[0] & set(rest.documents(0))
+    assert set(rest.documents(0)) == parts - named[0] - {bad}
 
 
 @pytest.mark.long
@@ -171,6 +170,31 @@ def test_the_tokens_that_fill_no_litdata_block_count_as_seen_but_not_in_an_earli
     (link,) = PreparedFolder.find(str(rest)).manifest.after
     stops = [follow(str(rest), each).stops()["train", "in"] for each in (link, replace(link, all_read=False))]
     assert stops == [step * 10, len(loader) // 30 * 300]
+
+
+@pytest.mark.long
+def test_a_phases_validation_includes_that_of_the_folders_that_it_continues(tmp_path, bpe, caplog):
+    def phase(name, sources, after=None, pack=48):
+        texts = {each: (sentences(40, each, ord(each)), {"validation_units": 60}) for each in sources}
+        mix = recipe(tmp_path, texts, unit="tokens", tokenizer=str(bpe), train_units=100, format="parquet", pack=pack)
+        tokenloom.prepare(recipe=mix, output=tmp_path / name, after=after)
+        return tmp_path / name
+
+    def labels(folders):
+        return everything(folders, split="validation")["labels"]
+
+    first = phase("first", "a")
+    second = phase("second", "a", first)
+    third, longer = phase("third", "ab", second), phase("longer", "ab", second, pack=64)
+    a, b = (expected(each, 48, "validation")["labels"] for each in (first, third))
+    assert labels(second) == labels([first, second]) == a != []
+    assert labels(third) == labels([second, third]) == labels([first, second, third]) == a + b != a
+    assert "not read" not in caplog.text
+    assert labels(longer) == expected(longer, 64, "validation")["labels"] and f"{first} has other ids" in caplog.text
+    moved = first.rename(tmp_path / "moved")
+    assert labels([moved, second]) == a
+    with pytest.raises(TokenloomError, match="which is gone"):
+        labels(third)
 
 
 def test_a_document_has_its_id(tmp_path, bpe):
