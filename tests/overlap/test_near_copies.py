@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from tests.overlap.reference import prose
 from transforms.overlap.bands import TEMPLATED, BandRows, _still_needed, find_near_copies
+from transforms.overlap.letters import letters
 from transforms.overlap.minhash import MINIMA_BYTES, SIGNATURE_BYTES, similar, sketch_texts
+from transforms.overlap.screen import POSTING, ValidationScreen
 
 
 def near(lefts, rights):
@@ -132,3 +134,19 @@ def test_a_template_is_seen_wherever_the_rows_are_cut(cuts):
 def test_a_template_of_few_rows_is_seen_wherever_they_are_cut(cuts):
     rows = [f"{prose(0, 300)} {prose(1000 + 30 * number, 1025 + 30 * number)}" for number in range(10)]
     assert originals([1] * 11, sketch_texts([*rows, rows[3].upper()]).signatures, cuts) == {10: 3}
+
+
+@given(st.lists(st.text("aZ9 ,é日\0", max_size=9), max_size=6))
+def test_the_letters_of_many_texts_are_those_of_each(texts):
+    texts = [*texts, "a, b" * 20_000, *texts]
+    joined, bounds = letters.joined(texts)
+    assert [joined[start:stop] for start, stop in itertools.pairwise(bounds)] == list(map(letters, texts))
+
+
+@given(st.lists(st.integers(0, 9) | st.integers(0, 2**64 - 1), max_size=20), st.integers(0, 20))
+def test_a_fingerprint_is_looked_up_as_by_a_binary_search(values, known):
+    postings, prints = np.zeros(len(values[:known]), POSTING), np.array(values, np.uint64)
+    postings["print"] = np.sort(prints[:known])
+    assert (
+        ValidationScreen(postings)._numbers(prints).tolist() == np.unique(prints[:known]).searchsorted(prints).tolist()
+    )

@@ -6,7 +6,6 @@ So two texts have the same fingerprints in any stretch that they share, wherever
 import numpy as np
 import xxhash
 
-from transforms.count import lengths, offsets
 from transforms.hashing import scramble
 from transforms.overlap.letters import letters
 
@@ -19,18 +18,16 @@ _FACTORS = scramble(np.arange(1, WINDOW // 8 + 1, dtype=np.uint64)) | np.uint64(
 
 def fingerprints(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Each one's text and hash, with repeats. A short text that has no place, or one in much else, is hashed whole."""
-    parts = list(map(letters, texts))
-    sizes, joined = lengths(parts), b"".join(parts)
+    joined, bounds = letters.joined(texts)
     blocks = [_in_block(joined, start) for start in range(0, len(joined) - WINDOW + 1, _BLOCK)]
     places, prints = map(np.concatenate, zip((np.empty(0, np.int64), np.empty(0, np.uint64)), *blocks, strict=True))
-    bounds = offsets(sizes)
-    counts = np.diff(places.searchsorted(bounds))
+    sizes, counts = np.diff(bounds), np.diff(places.searchsorted(bounds))
     owners = np.repeat(np.arange(len(texts)), counts)
     counts = (places.searchsorted(bounds[1:] - WINDOW, "right") - places.searchsorted(bounds[:-1])).clip(0)
     whole = (sizes >= _SHORTEST) & (counts <= (sizes > 2 * WINDOW))
     kept = places <= np.where(whole, -1, bounds[1:] - WINDOW)[owners]
     others = whole.nonzero()[0]
-    hashes = np.array([xxhash.xxh3_64_intdigest(parts[number]) for number in others.tolist()], np.uint64)
+    hashes = np.array([xxhash.xxh3_64_intdigest(joined[bounds[n] : bounds[n + 1]]) for n in others.tolist()], np.uint64)
     return np.append(owners[kept], others), np.append(prints[kept], hashes)
 
 

@@ -7,11 +7,13 @@ from functools import cache
 import numpy as np
 import xxhash
 
+from corpusio.batches.batch import lengths, offsets
 from corpusio.text.unicode import points_of
 from transforms.arrays import distinct
 from transforms.overlap.repertoire import assigned_points
 
 _BLOCK = 1 << 18  # characters
+_IN_CACHE = 1 << 16  # bytes
 _UNSEEN = 0xFFFF
 _PROSE = ".,;:!?'\"-"  # punctuation that copies of a text often differ in
 _FIRST_WIDE = 0x2E80  # from here on a character says about as much as two letters do
@@ -26,7 +28,6 @@ class _Filter:
     def __init__(self, keeps: Callable[[str, str], bool]) -> None:
         self._keeps, self._table = keeps, np.empty(0, "<u2")
         self._ascii = bytes(map(self._code, range(128))).ljust(256, b"\0")
-        self._dropped = bytes(byte for byte in range(128) if not self._ascii[byte])
 
     def _code(self, point: int) -> int:
         character, category = chr(point), "Lo"
@@ -38,11 +39,12 @@ class _Filter:
         second = _SHUFFLED[high % len(_SHUFFLED)] * (ord(character) >= _FIRST_WIDE)
         return (_SHUFFLED[low] | second << 8) * self._keeps(character, category)
 
-    def __call__(self, text: str) -> bytes:
+    def _codes(self, text: str) -> bytes | bytearray:
+        """With zeros for what is left out."""
         if text.isascii():
-            return text.encode().translate(self._ascii, self._dropped)
+            return bytearray(text, "ascii").translate(self._ascii)  # twice as fast as that of bytes
         if len(text) > _BLOCK:
-            return b"".join(self(text[start : start + _BLOCK]) for start in range(0, len(text), _BLOCK))
+            return b"".join(self._codes(text[start : start + _BLOCK]) for start in range(0, len(text), _BLOCK))
         if not len(self._table):
             self._table = np.full(0x110000, _UNSEEN, "<u2")
         codes = self._table.take(points := points_of(text))
@@ -50,7 +52,22 @@ class _Filter:
             new = distinct(points[codes == _UNSEEN])
             self._table[new] = list(map(self._code, new.tolist()))
             codes = self._table.take(points)
-        return (codes.astype(np.uint8) if codes.max() < 256 else codes).tobytes().translate(None, b"\0")
+        return (codes.astype(np.uint8) if codes.max() < 256 else codes).tobytes()
+
+    def __call__(self, text: str) -> bytes:
+        return bytes(self._codes(text).translate(None, b"\0"))
+
+    def joined(self, texts: list[str]) -> tuple[bytes, np.ndarray]:
+        """Those of many texts end to end, and each one's bounds. This drops the zeros without a branch for each."""
+        parts, kept = list(map(self._codes, texts)), []
+        codes, edges = np.frombuffer(b"".join(parts), np.uint8), offsets(lengths(parts))
+        bounds = np.zeros_like(edges)
+        del parts
+        for start in range(0, len(codes), _IN_CACHE):
+            places = (codes[start : start + _IN_CACHE] != 0).nonzero()[0]
+            kept.append(codes[start:].take(places))
+            bounds += places.searchsorted(edges - start)
+        return b"".join(kept), bounds
 
 
 letters = _Filter(lambda _, category: category[0] in "LN")  # without case or accents, and with their bytes well mixed
