@@ -185,12 +185,14 @@ class Loader:
 
     def _prefetched(self, steps: range) -> Iterator[dict[str, Any]]:
         count = min(max(1, tuning.PREFETCHED_TOKENS * self.world_size // self._step_size), tuning.PREFETCHED_STEPS)
-        thread = ThreadPoolExecutor(1)
+        thread, process = ThreadPoolExecutor(1), os.getpid()
         try:
             coming = thread.submit(self._read_some, steps[:count])
             for first in range(0, len(steps), count):
-                found = coming.result()
-                coming = thread.submit(self._read_some, steps[first + count :][:count])
+                found = {}
+                if os.getpid() == process:  # a fork has no such thread, and would wait for ever
+                    found = coming.result()
+                    coming = thread.submit(self._read_some, steps[first + count :][:count])
                 for step in steps[first:][:count]:
                     tokens = found.pop(step) if step in found else self._read(step)
                     yield make_batch(tokens, self.columns, self.sequence_length)

@@ -54,11 +54,15 @@ def indexed(folder: PreparedFolder, shard: Shard, *names: str) -> dict[str, np.n
     return {"position": shard.start + np.cumsum(found["tokens"]) - found["tokens"]} | found
 
 
+def has_index(folder: PreparedFolder, shard: Shard) -> bool:
+    return storage.stat(storage.join(folder.url, shard.index_path)) is not None
+
+
 def read_bounds(folder: PreparedFolder, format: Format, shard: Shard) -> Bounds | None:
     """None if no file lists them."""
     layout, are_documents = folder.layout, folder.layout.pack or not folder.settings.max_length
     listing = [each for each in (format, *folder.id_formats) if are_documents and each.lists_examples(layout)]
-    if format not in listing and storage.stat(storage.join(folder.url, shard.index_path)):
+    if format not in listing and has_index(folder, shard):
         columns = indexed(folder, shard, "source")
         begin = (columns["chunk"] == 0) | folder.rearranges(columns["source"]) | bool(layout.pack)
         starts, lengths = columns["position"][begin], columns["tokens"][begin]

@@ -1,8 +1,10 @@
 """The documents at some of a loader's offsets, from their folders' indexes."""
 
+from collections.abc import Iterator
 from typing import Self
 
 import msgspec
+import numpy as np
 
 from corpusio.folders.parts import parts_in, with_ends
 from corpusio.loading.bounds import indexed
@@ -25,6 +27,19 @@ class Document(str):
         return document
 
 
+def _texts(index: dict[str, np.ndarray], row: int) -> Iterator[tuple[str, str | int | None, range]]:
+    """The hash, id and positions of an example's document, or of each of its parts."""
+    position, size = int(index["position"][row]), int(index["tokens"][row])
+    if "parts" in index and (parts := parts_in(index["parts"][row])):
+        start = 0
+        for part, stop in with_ends(parts, size):
+            yield part.hash, part.id, range(position + start, position + stop)
+            start = stop
+    else:
+        id = msgspec.json.decode(index["id"][row] or b"null") if "id" in index else None
+        yield index["hash"][row : row + 1].tobytes().hex(), id, range(position, position + size)
+
+
 def documents_within(order: Order, start: int, stop: int) -> list[Document]:
     """Each once, in the order in which they come. A group gives its parts."""
     found: dict[str, Document] = {}
@@ -36,18 +51,8 @@ def documents_within(order: Order, start: int, stop: int) -> list[Document]:
             index = indexed(folder, shards[number], "hash", "source", "id", "parts")
             held = (index["position"] + index["tokens"]).clip(first, end) - index["position"].clip(first, end)
             for row in held.nonzero()[0].tolist():
-                hash = index["hash"][row : row + 1].tobytes().hex()
-                id = msgspec.json.decode(index["id"][row] or b"null") if "id" in index else None
                 details = {"source": index["source"][row], "folder": folder.url, "example": before + row}
-                at, size = int(index["position"][row]), int(index["tokens"][row])
-                parts, begin = (
-                    with_ends(parts_in(index["parts"][row]) if "parts" in index else [], size),
-                    max(at, first),
-                )
-                for own, own_id, length in [(part.hash, part.id, length) for part, length in parts] or [
-                    (hash, id, size)
-                ]:
-                    if (tokens := min(at + length, end) - begin) > 0:
-                        found.setdefault(own, Document.of(own, tokens=0, id=own_id, **details)).tokens += tokens
-                        begin += tokens
+                for hash, id, span in _texts(index, row):
+                    if (tokens := min(span.stop, end) - max(span.start, first)) > 0:
+                        found.setdefault(hash, Document.of(hash, tokens=0, id=id, **details)).tokens += tokens
     return list(found.values())

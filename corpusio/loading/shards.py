@@ -18,7 +18,7 @@ from corpusio.batches.batch import INPUT_IDS
 from corpusio.folders.prepared import PreparedFolder
 from corpusio.formats.base import Format
 from corpusio.loading import shared
-from corpusio.loading.bounds import Bounds, read_bounds
+from corpusio.loading.bounds import Bounds, has_index, read_bounds
 from corpusio.manifests.manifest import Shard
 from corpusio.messages.errors import DamagedFile
 from corpusio.storage import checked, local
@@ -86,7 +86,8 @@ class _Files:
         request.folder.check_shard(request.shard)
         self._copied = () if request.is_in_place else request.columns
         self.values = {column: self._open(column) for column in request.columns if request.is_in_place}
-        key = request.format.name, request[2:], [each.version for each in self.values.values()]
+        is_indexed = request.bounds and has_index(request.folder, request.shard)
+        key = request.format.name, request[2:], is_indexed, [each.version for each in self.values.values()]
         file = shared.hold(cache, xxhash.xxh3_128_hexdigest(repr(key).encode()), self._fill, self)
         version, offset = _version(file), 0
         for column in self._copied:

@@ -13,9 +13,9 @@ import pytest
 from corpusio import storage
 from corpusio.loading import shards, shared
 from corpusio.storage import checked
-from tests.helpers import manifest_of
+from tests.helpers import manifest_of, sentences, write_jsonl
 from tests.loader.support import ID_FORMATS, everything, expected, flat
-from tokenloom import Loader, TokenloomError
+from tokenloom import Loader, TokenloomError, prepare
 
 STEP = {"sequence_length": 48, "batch_size": 1}
 
@@ -165,6 +165,26 @@ def test_forked_workers_share_one_loader_that_is_in_use(request, packed, cache, 
     assert len(list(batches)) == len(loader) - 1
     del loader, workers, worker, batches
     assert soon(lambda: gc.collect() is None or not cached(cache))
+
+
+def test_a_fork_goes_on_with_an_iteration_that_its_parent_began(packed, tune):
+    tune(prefetched_steps=2)
+    context, batches = multiprocessing.get_context("fork"), iter(Loader(packed, **STEP))
+    first, results = next(batches), context.Queue()
+    context.Process(target=lambda: results.put(flat([first, *batches])), daemon=True).start()
+    assert results.get(timeout=30) == flat([first, *batches]) == expected(packed, 48)
+
+
+@pytest.mark.long
+def test_a_loader_that_met_no_index_does_not_hide_it_from_a_later_one(tmp_path, bpe):
+    data, out = write_jsonl(tmp_path / "in.jsonl", sentences(9)), tmp_path / "out"
+    prepare(data, out, tokenizer=bpe, format="parquet", markers="none", max_length=6)
+    whole = everything(out, 48)
+    (out / ".index").rename(tmp_path / "index")
+    with pytest.raises(TokenloomError, match=r"Copy \.index/ too"):
+        (still_open := Loader(out, **STEP))[0]
+    (tmp_path / "index").rename(out / ".index")
+    assert everything(out, 48) == whole and len(still_open)
 
 
 @pytest.mark.long
