@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import random
+import re
 import subprocess
 import time
 from contextlib import contextmanager
@@ -10,7 +12,9 @@ import psutil
 import yaml
 
 from corpusio import storage
+from tests.crawls import page, response
 from tests.helpers import ALL_FORMATS, Outcome, sentences
+from tests.quality.support import PROSE
 
 RECIPE = {
     "name": "mix",
@@ -114,11 +118,36 @@ def beam_service(python, module, port_flag, **options):
         process.wait()
 
 
+_PLUGIN = """
+import os, time
+
+def shout(row, least):
+    import voice
+    if row["url"].endswith("/2/50") and (held := os.environ.get("HELD")):
+        open(held, "w").close()
+        time.sleep(600)
+    return row | {"text": voice.loud(row["text"])} if row["text"][least:] else None
+"""
+
+
+def _article(seed):
+    """English enough for FineWeb's rules."""
+    chance, words = random.Random(seed), re.findall(r"\w+", PROSE.lower())
+    return "</p><p>".join(f"{' '.join(chance.sample(words, 12))}." for _ in range(chance.randint(3, 20)))
+
+
 def with_plugin(data, code):
-    """A job whose step is in a plugin, which imports a module beside it."""
+    """A crawl's job, whose last step is in a plugin that imports a module beside it. With HELD set, it stalls halfway.
+
+    Each file is a piece, and ends with near copies of its neighbour's pages.
+    """
     for number in range(3):
-        put_rows(data, f"{number}.jsonl", sentences(100, f"doc{number}"), padding=" " * 8000)
+        texts = [_article(f"{number} {row}") for row in range(80)]
+        texts += [f"{_article(f'{(number + 1) % 3} {row}')} The end." for row in range(20)]
+        records = [response(page(text), url=f"https://a.example/{number}/{row}") for row, text in enumerate(texts)]
+        image = response(random.Random(number).randbytes(1 << 20), "Content-Type: image/png")
+        storage.write(str(data), f"{number}.warc.gz", b"".join([*records, image]))
     storage.write(str(code), "voice.py", b"def loud(text): return text.upper()")
-    step = "def shout(row, least):\n import voice\n if row['text'][least:]: return {'text': voice.loud(row['text'])}"
-    storage.write(str(code), "mine.py", step.encode())
-    return ["prepare", data, "--plugin", code / "mine.py", "--step", "shout:least=50", "--near-dedup"]
+    storage.write(str(code), "mine.py", _PLUGIN.encode())
+    steps = ["--step", "fineweb", "--plugin", code / "mine.py", "--step", "shout:least=500"]
+    return ["prepare", data, *steps, "--near-dedup", "--validation-units", 500, "--units-per-shard", 5000]

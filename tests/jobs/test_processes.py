@@ -11,7 +11,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.helpers import ALL_FORMATS, COMMAND, run_command, sentences, shard_bytes, write_jsonl
+from tests.cluster.helpers import with_plugin
+from tests.helpers import ALL_FORMATS, COMMAND, run_command, sentences, shard_bytes, texts_of, write_jsonl
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +128,29 @@ def test_a_signal_leaves_no_process_and_no_manifest_and_the_rerun_succeeds(
 
     assert cli(*job, "--output", tmp_path / "out", "--workers", 1).code == 0
     assert shard_bytes(tmp_path / "out") == expected
+
+
+@pytest.mark.long
+def test_a_crawl_with_a_plugin_gives_the_same_bytes_on_one_worker_on_two_and_after_a_kill(tmp_path, cli, bpe):
+    job = [*with_plugin(tmp_path / "in", tmp_path / "code"), "--tokenizer", bpe, "--format", "megatron,jsonl", "--json"]
+    one, two = (cli(*job, "--output", tmp_path / str(n), "--workers", n).json for n in (1, 2))
+    assert {"html/not_html", "gopher_quality/too_few_words", "shout/dropped"} <= one["rows"]["filtered_by"].keys()
+    texts = texts_of(tmp_path / "1") + texts_of(tmp_path / "1", "validation")
+    assert 100 < len(texts) < one["rows"]["read"] - one["rows"]["filtered"] - 20 and all(map(str.isupper, texts))
+
+    job += ["--output", tmp_path / "killed", "--workers", 2]
+    driver = psutil.Popen(list(map(str, [COMMAND, *job])), env=os.environ | {"HELD": str(tmp_path / "held")})
+    try:
+        wait_for(lambda: (tmp_path / "held").exists() and any((tmp_path / "killed").rglob("*.ledger")))
+    finally:
+        for process in (family := [driver, *driver.children(recursive=True)]):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    assert driver.wait() == -signal.SIGKILL and not (tmp_path / "killed/manifest.json").exists()
+    wait_for(lambda: all(map(is_over, family)))
+    again = cli(*job).json
+    assert shard_bytes(tmp_path / "1") == shard_bytes(tmp_path / "2") == shard_bytes(tmp_path / "killed")
+    assert all(each[key] == one[key] for each in (two, again) for key in ("rows", "funnel"))
 
 
 @pytest.mark.long
