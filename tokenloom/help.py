@@ -1,6 +1,7 @@
 """How commands describe themselves: whole summaries, flags in groups, and near spellings of unknown names."""
 
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ from corpusio.messages.errors import UsageError
 from corpusio.messages.phrases import did_you_mean
 from corpusio.settings.options import Group
 from tokenloom.keys import in_units
+from tokenloom.printing import results_only
 
 _FLAG_WIDTH = 26
 WORDS = "tokenloom.words"  # in a context's meta: the command's arguments, as they were typed
@@ -39,6 +41,10 @@ class Command(click.Command):
         for group in filter(rows.get, Group):
             with formatter.section(group.value):  # in every group, the descriptions start in the same column
                 formatter.write_dl([(flag.ljust(_FLAG_WIDTH), text) for flag, text in rows[group]], _FLAG_WIDTH)
+
+    def invoke(self, ctx: click.Context) -> object:
+        with results_only() if ctx.params.get("plugin") else nullcontext():
+            return super().invoke(ctx)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[WORDS] = list(args)

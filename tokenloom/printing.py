@@ -1,7 +1,12 @@
 """Results as text, on stdout."""
 
 import logging
-from collections.abc import Sequence
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
+from typing import TextIO
 
 import click
 
@@ -15,14 +20,29 @@ from tokenloom.terminal import printable, printable_json
 UNITS = Counts.__struct_fields__
 ITEMS_MATCHED = "An item is a benchmark's row or a validation document. It is matched if a removed document holds it."
 _REJECTED_SHOWN = 10
+_RESULTS = ContextVar[TextIO | None]("results", default=None)
+
+
+@contextmanager
+def results_only() -> Iterator[None]:
+    """Whatever else is printed goes to stderr. For a C library that lasts until the exit, when it may flush."""
+    if (results := sys.stdout) and results is sys.__stdout__:
+        results = open(os.dup(1), "w", encoding=results.encoding, errors=results.errors)  # noqa: SIM115
+        os.dup2(2, 1)
+    token = _RESULTS.set(results)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _RESULTS.reset(token)
 
 
 def say(text: str = "", err: bool = False) -> None:
-    click.echo(printable(text), err=err)
+    click.echo(printable(text), None if err else _RESULTS.get(), err=err)
 
 
 def print_json(result: object) -> None:
-    click.echo(printable_json(to_json(result)), nl=False)
+    click.echo(printable_json(to_json(result)), _RESULTS.get(), nl=False)
 
 
 def _cell(value: object) -> str:

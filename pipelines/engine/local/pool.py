@@ -84,10 +84,10 @@ class Pool:
         self._supervisor, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, str(HOME), str(theirs.fileno()), str(workers)],
+            [sys.executable, "-P", "-u", "-c", _START, str(HOME), str(theirs.fileno()), str(workers)],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
-            stdout=self._output,
+            stdout=sys.__stderr__ or self._output,  # only a user's step prints
             stderr=self._output,
             env=worker_environment(),
             start_new_session=True,  # Ctrl-C is the driver's to handle
