@@ -134,7 +134,7 @@ def _row(
 ) -> dict[str, Any] | BadRow | None:
     """Takes the record's content from the stream. None for a record that only describes others."""
     fields = {field: record.rec_headers.get_header(name) for field, name in _FIELDS.items()}
-    is_log = (fields["url"] or "").startswith("metadata:")  # wget's
+    is_log = (fields["url"] or "").startswith(("metadata:", "urn:X-wpull:"))  # wget's and wpull's
     if is_log or record.rec_type in ("warcinfo", "metadata", "request"):
         stream.seek(stream.tell() + record.length)
         return None

@@ -106,6 +106,7 @@ def test_a_page_is_read_however_it_was_served(outcome, name):
 @pytest.mark.parametrize("reason", FLAWED)
 def test_what_is_no_good_page_is_counted_by_its_reason(outcome, reason):
     log = record("resource", b"Saving to index.html", "metadata://gnu.org/software/wget/warc/wget.log", "text/plain")
+    log += record("resource", b"Fetching", "urn:X-wpull:log", "text/plain")
     content = b"".join([*FLAWED[reason], response(BODY), log])
     assert outcome(content) == ([TEXT], {f"html/{reason}": len(FLAWED[reason])})
 
