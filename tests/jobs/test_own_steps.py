@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenloom
-from tests.helpers import manifest_of, read_rows, sentences, shard_bytes, texts_of, write_jsonl
+from tests.helpers import manifest_of, read_rows, run_command, sentences, shard_bytes, texts_of, write_jsonl
 from tests.jobs.support import write_files
 from tokenloom import TokenloomError, UsageError
 from tokenloom.steps import Unquoted
@@ -129,6 +129,50 @@ def test_editing_a_plugin_or_what_it_imports_outdates_a_count_a_cache_and_a_fold
         assert (
             tokenloom.prepare(data, tmp_path / "out", steps="keep", overwrite=True, **options).totals.documents == kept
         )
+
+
+def test_a_file_that_a_plugin_reads_as_it_loads_outdates_a_count_and_its_log_does_not(tmp_path):
+    code = """
+        from pathlib import Path
+        BAD = Path(__file__).with_name("bad.txt").read_text().split()
+        with open(Path(__file__).with_name("log"), "a") as log:
+            log.write("loaded")
+        def clean(row): return None if row["text"] in BAD else row
+    """
+    options = {"plugin": write(tmp_path / "mine.py", code), "steps": "clean", "cache": tmp_path / "cache", "workers": 1}
+    rows = write_jsonl(tmp_path / "rows.jsonl", ["a", "b", "c"])
+    for words, expected in [("a", (2, 0)), ("a", (2, 1)), ("a b", (1, 0))]:
+        write(tmp_path / "bad.txt", words)
+        counts = tokenloom.count(rows, tmp_path / "count", **options)
+        assert (counts.totals.documents, counts.shards.reused) == expected
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("workers", [1, 2])
+def test_what_a_plugin_prints_goes_to_stderr(tmp_path, workers):
+    code = """
+        import ctypes
+        print("loading")
+        ctypes.CDLL(None).puts(b"a banner")
+        def talk(row): return print("saw", row["text"]) or row
+    """
+    for name in "ab":
+        write_jsonl(tmp_path / f"in/{name}.jsonl", [{"text": name, "padding": " " * 2**20}])
+    plugin = write(tmp_path / "mine.py", code)
+    done = run_command("count", tmp_path / "in", "--plugin", plugin, "--step", "talk", "--json", "--workers", workers)
+    assert done.json["totals"]["documents"] == 2
+    assert all(words in done.err for words in ("loading", "a banner", "saw"))
+
+
+@pytest.mark.parametrize(
+    "options", [{"text_field": "meta.body"}, {"text_template": "{a}: {meta.body}"}, {"text_field": "a"}]
+)
+def test_a_change_to_what_the_text_was_made_from_is_never_lost_in_silence(tmp_path, options):
+    rows, edit = [{"a": "x", "meta": {"body": "y", "n": 1.5}}], {"a": "X", "meta": {"body": "Y"}}
+    with pytest.raises(TokenloomError, match=r"line 1: the step lambda changed '(a|meta\.body)' but not 'text'"):
+        exported(tmp_path, rows, lambda row: row | edit, **options)
+    assert exported(tmp_path, rows, lambda row: row | edit | {"text": "new"}, **options)[0]["text"] == "new"
+    assert exported(tmp_path, rows, lambda row: {"text": row["text"], "meta": row["meta"] | {"n": 2}}, **options)
 
 
 def test_each_of_two_plugins_imports_from_its_own_folder(tmp_path):

@@ -15,7 +15,7 @@ from transforms.steps.numbering import DropEmpty, Limit, Number
 from transforms.steps.own.step import OwnStep
 from transforms.steps.parts import AddHeaders, DescribeParts, ReadGroup
 from transforms.steps.stock import STOCK_STEPS, stock_parts
-from transforms.steps.text import FillTemplate, MakeText, ReadText
+from transforms.steps.text import FillTemplate, MakeText, ReadText, parse_template
 from transforms.steps.tokens import AddMarkers, MakeIds, Unmark
 from transforms.steps.where import Where
 from transforms.steps.wikitext import Detokenize, StripHeadings
@@ -62,8 +62,11 @@ _FOR_CODE: dict[type, list[type[TokenStep]]] = {
 
 def named_steps(source: Source) -> list[NamedStep]:
     steps: list[NamedStep] = []
+    fields = [source.text_field, source.chat_field, source.prompt_field, source.completion_field]
+    fields += [name for _, name in parse_template(source.text_template)] if source.text_template else []
+    made_from = tuple(name for name in fields if name and name != "text")
     for call in source.steps:
-        steps += stock_parts(call) if call.name in STOCK_STEPS else [OwnStep(call, source.max_document_size)]
+        steps += stock_parts(call) if call.name in STOCK_STEPS else [OwnStep(call, source.max_document_size, made_from)]
     return steps
 
 

@@ -17,6 +17,7 @@ import xxhash
 from corpusio import storage
 from corpusio.messages.errors import UsageError
 from corpusio.settings.source import Code
+from transforms.steps.own.data import files_read, version_of_files
 from transforms.steps.own.modules import Modules, is_users
 
 _MAX_BYTES = 16_000_000
@@ -74,7 +75,7 @@ class Plugin(_Origin):
         super().__init__(f"--plugin {storage.redact(url)}", os.path.dirname(url) if storage.is_local(url) else "/", job)
         if (entry := storage.stat(url)) is None or entry.size > _MAX_BYTES:
             raise UsageError(f"{self.place} is no Python file. Give the path of one that defines your steps.")
-        self._name = f"tokenloom_plugin_{self._ticket}"
+        self._name, self.files = f"tokenloom_plugin_{self._ticket}", set[str]()  # those that it reads as it loads
         with _explained(f"{self.place} cannot be loaded", "Mend it."):
             self.modules.add(self._name, storage.redact(url), storage.read(entry))
 
@@ -88,12 +89,15 @@ class Plugin(_Origin):
             home = getattr(value.func if isinstance(value, partial) else value, "__module__", None)
             return callable(value) and not isinstance(value, type) and home in self.modules.paths
 
-        return {name: value for name, value in vars(self.loaded()).items() if name[0] != "_" and is_own(value)}
+        with files_read(self.modules) as read:
+            module = self.loaded()
+        self.files |= read
+        return {name: value for name, value in vars(module).items() if name[0] != "_" and is_own(value)}
 
 
 class PluginFunction(Code):
     def __init__(self, plugin: Plugin, name: str) -> None:
-        self._plugin, self._name, self.version = plugin, name, plugin.version
+        self._plugin, self._name, self.version = plugin, name, plugin.version + version_of_files(plugin.files)
 
     def load(self) -> Callable:
         return getattr(self._plugin.loaded(), self._name)

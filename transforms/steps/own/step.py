@@ -10,6 +10,7 @@ import msgspec
 import xxhash
 
 from corpusio.batches.batch import BadRow, Batch
+from corpusio.batches.fields import value_or_null
 from corpusio.batches.values import parsed, spellable, with_leaves
 from corpusio.messages.errors import UsageError
 from corpusio.settings.source import StepCall
@@ -44,6 +45,7 @@ def _is_same(one: Any, other: Any) -> bool:
 class OwnStep(NamedStep, frozen=True):
     call: StepCall
     max_document_size: int
+    made_from: tuple[str, ...] = ()  # the fields from which the text was made, before any step
 
     opens_rows = True
 
@@ -117,10 +119,20 @@ class OwnStep(NamedStep, frozen=True):
                 msgspec.json.encode({name.strip(): fields[name]})  # only to see that it can be written
         return fields
 
+    def _in_vain(self, before: Row, result: Row) -> BadRow | None:
+        """For a row whose text stayed the same."""
+        for path in self.made_from:
+            new = value_or_null(result, path)
+            if new is not None and not _is_same(new, with_leaves(value_or_null(before, path), parsed)):
+                return self._bad(
+                    f"changed {path!r} but not 'text', which was made from it before any step ran. Change 'text' too."
+                )
+        return None
+
     def _row(self, text: str, fields: Row, result: Any) -> Any:
         try:
             if isinstance(new := self._text(text, result), str):
-                return new, self._fields(fields, result)
+                return (new == text and self._in_vain(fields, result)) or (new, self._fields(fields, result))
         except (TypeError, ValueError, AttributeError, RecursionError) as error:
             return self._bad(f"returned a row that JSON cannot hold ({error}). Give its fields plain values.")
         return new
