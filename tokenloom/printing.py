@@ -26,8 +26,9 @@ _RESULTS = ContextVar[TextIO | None]("results", default=None)
 @contextmanager
 def results_only() -> Iterator[None]:
     """Whatever else is printed goes to stderr. For a C library that lasts until the exit, when it may flush."""
-    if (results := sys.stdout) and results is sys.__stdout__:
-        results = open(os.dup(1), "w", encoding=results.encoding, errors=results.errors)  # noqa: SIM115
+    results = sys.stdout
+    if (own := sys.__stdout__) and results is own:
+        results = open(os.dup(1), "w", encoding=own.encoding, errors=own.errors)  # noqa: SIM115
         os.dup2(2, 1)
     token = _RESULTS.set(results)
     try:

@@ -164,6 +164,15 @@ def test_what_a_plugin_prints_goes_to_stderr(tmp_path, workers):
     assert all(words in done.err for words in ("loading", "a banner", "saw"))
 
 
+@pytest.mark.long
+def test_a_step_that_crashes_its_worker_is_named(tmp_path):
+    for name in "ab":
+        write_jsonl(tmp_path / f"in/{name}.jsonl", [{"text": name, "padding": " " * 2**20}])
+    plugin = write(tmp_path / "mine.py", "import ctypes\ndef crash(row): ctypes.string_at(0)")
+    done = run_command("count", tmp_path / "in", "--plugin", plugin, "--step", "crash", "--workers", 2, cwd=tmp_path)
+    assert done.code == 1 and "killed by SIGSEGV. If a step" in done.err and 'mine.py", line 2 in crash' in done.err
+
+
 @pytest.mark.parametrize(
     "options", [{"text_field": "meta.body"}, {"text_template": "{a}: {meta.body}"}, {"text_field": "a"}]
 )

@@ -6,6 +6,7 @@ patches Beam or gRPC is here, and so stays out of the user's own process.
 """
 
 import ctypes
+import faulthandler
 import logging
 import mmap
 import os
@@ -74,6 +75,7 @@ def _be_worker(supervisor: Connection, turns: Any) -> NoReturn:
     def serve(address: str, worker_id: str) -> None:
         SdkHarness(address, worker_id=worker_id).run()
 
+    faulthandler.enable(1, all_threads=False)  # the user sees a worker's stdout, and so where their step crashed
     send = _sender(supervisor)
     notices = logging.Handler()
     notices.emit = lambda record: send("notice", (record.levelno, record.getMessage()))  # type: ignore[method-assign]
@@ -147,9 +149,8 @@ def _supervise(driver: Connection, workers: dict[Connection, int], turns: Any) -
 def _death(pid: int) -> TokenloomError:
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-    return TokenloomError(
-        f"A worker (process {pid}) {how}. If memory ran out, use fewer --workers. Run the same command again to go on."
-    )
+    remedy = "If memory ran out, use fewer --workers." if code == -signal.SIGKILL else "If a step did that, mend it."
+    return TokenloomError(f"A worker (process {pid}) {how}. {remedy} Run the same command again to go on.")
 
 
 def main(descriptor: str, count: str) -> NoReturn:
