@@ -104,7 +104,8 @@ def _figures(arguments: list[str]) -> Figures:
 def _jobs(files: list[str], tenths: int, tokenizer: str) -> dict[str, list[str]]:
     data, gpt2 = files[: len(files) * tenths // 10], ["--tokenizer", tokenizer]
     prepare = ["prepare", *data, *gpt2, "--format", "llmc"]
-    budgets = ["--validation-units", f"{500 * tenths}k", "--train-units", f"{40 * tenths}M"]
+    size = sum(map(os.path.getsize, data))
+    budgets = ["--validation-units", str(size // 250), "--train-units", str(size // 4)]
     return {
         "`count`": ["count", *data, *gpt2],
         "`prepare --no-shuffle`": [*prepare, "--no-shuffle"],

@@ -26,7 +26,8 @@ from transforms.rules.base import Match
 from transforms.rules.verdicts import MARK, Verdicts
 
 _PAIRS_EACH = 3  # of a reason
-_REMOVALS_EACH = 500_000  # about so many in a file
+_REMOVALS_EACH = 500_000  # about so many in a file, at most
+_BYTES_EACH = 2048  # of a ledger take as long as a removal. Or where removals are few, one task would read all ledgers
 
 
 class _Matched(Struct):
@@ -148,7 +149,7 @@ def find_evidence(
         by_piece.append(_firsts(found for _, firsts in surveys for found in firsts))
         if count := sum(count for count, _ in surveys):
             groups.setdefault(before // _REMOVALS_EACH, []).extend(own)
-            before += count
+            before += count + sum(task.size for task in own) // _BYTES_EACH
     files = [Task(0, number, sum(task.size for task in own), own) for number, own in enumerate(groups.values())]
     pairs = _pairs(ledgers, places, by_piece)
     return Evidence(output, (ledgers.judge, places, output), files, pairs)
