@@ -99,7 +99,8 @@ def test_a_resume_checks_scratch_on_the_workers_and_mends_it(cli, data, flags, t
     )
     assert cli(*call).code == 0
     assert str(spool) in [url for _, url in checked]
-    assert [url for thread, url in checked if thread is threading.main_thread()] == [f"{tmp_path}/out/manifest.json"]
+    by_driver = {os.path.basename(url) for thread, url in checked if thread is threading.main_thread()}
+    assert by_driver == {"manifest.json", "README.md", "recipe.yaml"}
     assert cli("verify", tmp_path / "out").code == 0
 
 
