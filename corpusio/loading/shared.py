@@ -35,11 +35,19 @@ def _try_alone(file: FileIO) -> bool:
     return False
 
 
+def _is_named(file: FileIO) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.stat(file.name), os.fstat(file.fileno()))
+    return False
+
+
 def _discard(file: FileIO) -> None:
-    fcntl.flock(file, fcntl.LOCK_UN)  # closing would not do, if the process has forked since it was opened
-    with file, suppress(FileNotFoundError):
-        if os.path.samestat(os.stat(file.name), os.fstat(file.fileno())):
-            os.remove(file.name)
+    """The name goes before the lock, so that nobody begins to fill a file that others cannot find."""
+    with file:
+        with suppress(OSError):
+            if _is_named(file):
+                os.remove(file.name)
+        fcntl.flock(file, fcntl.LOCK_UN)  # closing would not do, if the process has forked since it was opened
 
 
 def sweep(folder: str) -> None:
@@ -76,7 +84,7 @@ def hold(folder: str, name: str, fill: Fill, holder: object) -> FileIO:
         while True:
             file = FileIO(os.path.join(folder, name), "a+")
             try:
-                if _try_alone(file):
+                if _try_alone(file) and _is_named(file):  # another's sweep may have come between
                     _write(file, fill)
                 fcntl.flock(file, fcntl.LOCK_SH)
                 if os.fstat(file.fileno()).st_mtime_ns == _FULL:

@@ -7,7 +7,9 @@ import os
 import shutil
 import time
 from collections import Counter
+from contextlib import suppress
 
+import numpy as np
 import pytest
 
 from corpusio import storage
@@ -36,6 +38,12 @@ def flip(path):
 
 def cached(cache):
     return [path for path in cache.rglob("*") if path.is_file()]
+
+
+def cached_bytes(cache):
+    with suppress(FileNotFoundError):
+        return sum(map(os.path.getsize, cached(cache)))
+    return cached_bytes(cache)
 
 
 def upload(folder, url):
@@ -102,6 +110,20 @@ def test_a_damaged_or_abandoned_copy_in_the_cache_is_never_served(plain, cache):
     copy.write_bytes(zeros)  # as a power cut may leave it
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert flat([Loader(plain, format="parquet", **STEP)[0]]) == first
+
+
+def test_a_file_that_is_swept_just_as_it_is_made_is_still_filled_only_once(tmp_path, monkeypatch):
+    folder, fills, try_alone, holder = str(tmp_path / "own"), [], shared._try_alone, set()
+
+    def after_a_sweep(file):
+        monkeypatch.setattr(shared, "_try_alone", try_alone)
+        shared.sweep(folder)
+        return try_alone(file)
+
+    monkeypatch.setattr(shared, "_try_alone", after_a_sweep)
+    for _ in range(2):
+        shared.hold(folder, "shard", lambda: fills.append(1) or [np.zeros(1)], holder)
+    assert fills == [1]
 
 
 def test_a_cache_that_others_can_write_to_is_refused(plain, cache):
@@ -198,7 +220,7 @@ def test_a_bucket_is_read_ahead_once_for_all_ranks_into_a_bounded_cache(request,
     for step in range(len(loaders[0])):
         batches += [loader[step] for loader in loaders]
         assert step != 1 or soon(lambda: names[1] in downloads(server, ".bin"))
-        assert soon(lambda: sum(os.path.getsize(path) for path in cached(cache) if path.exists()) <= 1700)
+        assert soon(lambda: cached_bytes(cache) <= 1700)
     assert flat(batches)["labels"][: len(whole := expected(plain, 10)["labels"])] == whole
     assert downloads(server, ".bin") == dict.fromkeys(names, 1) and len(names) > 4
     assert not [key for key in checked._copies if key[0].url.startswith(url)]
