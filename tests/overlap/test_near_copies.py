@@ -139,8 +139,11 @@ def test_a_template_of_few_rows_is_seen_wherever_they_are_cut(cuts):
 @given(st.lists(st.text("aZ9 ,é日\0", max_size=9), max_size=6))
 def test_the_letters_of_many_texts_are_those_of_each(texts):
     texts = [*texts, "a, b" * 20_000, *texts]
-    joined, bounds = letters.joined(texts)
-    assert [joined[start:stop] for start, stop in itertools.pairwise(bounds)] == list(map(letters, texts))
+    joined, bounds = letters(texts)
+    assert [joined[start:stop] for start, stop in itertools.pairwise(bounds)] == [
+        b"".join(letters([character])[0] for character in text) if len(text) < 10 else letters(["AB"])[0] * 20_000
+        for text in texts
+    ]
 
 
 @given(st.lists(st.integers(0, 9) | st.integers(0, 2**64 - 1), max_size=20), st.integers(0, 20))

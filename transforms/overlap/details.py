@@ -1,9 +1,10 @@
 """What tells apart two texts that are mostly the same, such as two short rows under one long preamble."""
 
+from itertools import pairwise
+
 import numpy as np
 import xxhash
 
-from transforms.count import lengths
 from transforms.overlap.letters import symbols
 from transforms.overlap.words import Words, hash_words
 
@@ -47,9 +48,9 @@ def note_details(details: np.ndarray, words: Words, texts: list[str]) -> None:
     np.cumsum(words.hashes.view(np.uint8)[7::8], out=sums[1:], dtype=np.uint8)
     reach, starts, ends = np.minimum(_EDGES, counts[:, None]), starts[:, None], words.bounds[1:, None]
     rows["edges"][:, 0], rows["edges"][:, 1] = sums[starts + reach] - sums[starts], sums[ends] - sums[ends - reach]
-    signs = [symbols(text) if len(text) <= _LONGEST else b"" for text in map(texts.__getitem__, words.texts.tolist())]
-    rows["symbols"] = np.fromiter(map(xxhash.xxh32_intdigest, signs), np.uint32, len(signs))
-    rows["symbolic"] = lengths(signs) > np.where(counts <= _FEW_WORDS, counts // 10, 2 * counts)
+    signs, bounds = symbols([texts[n] if len(texts[n]) <= _LONGEST else "" for n in words.texts.tolist()])
+    rows["symbols"] = [xxhash.xxh32_intdigest(signs[start:stop]) for start, stop in pairwise(bounds.tolist())]
+    rows["symbolic"] = np.diff(bounds) > np.where(counts <= _FEW_WORDS, counts // 10, 2 * counts)
     rows["words"] = counts.clip(max=0xFFFF)
     details[words.texts] = rows
 

@@ -18,7 +18,7 @@ _FACTORS = scramble(np.arange(1, WINDOW // 8 + 1, dtype=np.uint64)) | np.uint64(
 
 def fingerprints(texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Each one's text and hash, with repeats. A short text that has no place, or one in much else, is hashed whole."""
-    joined, bounds = letters.joined(texts)
+    joined, bounds = letters(texts)
     blocks = [_in_block(joined, start) for start in range(0, len(joined) - WINDOW + 1, _BLOCK)]
     places, prints = map(np.concatenate, zip((np.empty(0, np.int64), np.empty(0, np.uint64)), *blocks, strict=True))
     sizes, counts = np.diff(bounds), np.diff(places.searchsorted(bounds))

@@ -54,11 +54,8 @@ class _Filter:
             codes = self._table.take(points)
         return (codes.astype(np.uint8) if codes.max() < 256 else codes).tobytes()
 
-    def __call__(self, text: str) -> bytes:
-        return bytes(self._codes(text).translate(None, b"\0"))
-
-    def joined(self, texts: list[str]) -> tuple[bytes, np.ndarray]:
-        """Those of many texts end to end, and each one's bounds. This drops the zeros without a branch for each."""
+    def __call__(self, texts: list[str]) -> tuple[bytes, np.ndarray]:
+        """What it keeps of the texts, end to end, and each one's bounds. NumPy drops the zeros faster than Python."""
         parts, kept = list(map(self._codes, texts)), []
         codes, edges = np.frombuffer(b"".join(parts), np.uint8), offsets(lengths(parts))
         bounds = np.zeros_like(edges)

@@ -92,7 +92,7 @@ def _hash(joined: str, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     joined = f" {joined}{_PADDING}"
     bounds = offsets(sizes)
     if joined.isascii():
-        planes = [np.frombuffer(joined.encode().translate(_ASCII), np.uint8)]
+        planes = [np.frombuffer(bytearray(joined, "ascii").translate(_ASCII), np.uint8)]
         solid = planes[0] != 0
         edges = (solid[1:] != solid[:-1]).nonzero()[0]
         edges += 1

@@ -8,6 +8,8 @@ from collections import Counter
 
 import numpy as np
 
+from transforms.arrays import changes
+
 _CHARS_PER_NODE = 50  # of text, which are as much work
 # A parser compares each of these with those before it.
 _MOST_ATTRIBUTES = 1000  # of a tag
@@ -45,7 +47,8 @@ def _census(data: bytes, starts: np.ndarray) -> tuple[Counter[str], Counter[str]
     zeros = (letters == 0).view("<u8")
     words &= (zeros & -zeros) - np.uint64(1)  # up to the first byte that is no letter
     order = np.argsort(words, kind="stable")
-    names, firsts, counts = np.unique(words[order], return_index=True, return_counts=True)
+    firsts = changes(words[order]).nonzero()[0]
+    names, counts = words[order[firsts]], np.diff(firsts, append=len(order))
     opens = ~ends[order]
     level = np.cumsum(2 * opens - 1) - np.repeat(np.arange(len(names)), counts) * 2 * len(starts)  # each starts lower
     peaks = np.maximum.reduceat(level - np.minimum.accumulate(level - opens), firsts)
