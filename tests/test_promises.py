@@ -151,3 +151,18 @@ def test_a_stored_tokenizer_counts_and_its_recipe_gives_it_again(varied):
     assert counted.totals.tokens == sum(len(encode(row["text"])) for row in input_rows(varied))
     tokenloom.train_tokenizer(recipe=varied / "recipes/tokenizer.yaml", output=varied / "again", workers=1)
     assert (varied / "again/tokenizer.json").read_bytes() == (varied / "tokenizer/tokenizer.json").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["masked", "code", "filtered"])
+def test_a_stored_folder_of_steps_opens_and_its_recipe_gives_its_batches(tmp_path, name, cli):
+    stored = shutil.copytree(HERE / "stored/format-1-steps", tmp_path / "stored")
+    folder, again = stored / name, stored / "again"
+    assert tokenloom.verify(folder, workers=1).faults == []
+    assert cli("inspect", folder, "--trace", "train:3").code == cli("report", folder).code == 0
+    counts = tokenloom.prepare(recipe=stored / f"recipes/{name}.yaml", output=again, plugin=stored / "plugin.py")
+    assert json.loads((folder / "token-counts.json").read_text())["rows"] == msgspec.to_builtins(counts.rows)
+    before, after = (
+        [batch["labels"].tolist() for batch in tokenloom.Loader(each, sequence_length=128, batch_size=1)]
+        for each in (folder, again)
+    )
+    assert before == after != []
