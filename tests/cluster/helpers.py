@@ -62,11 +62,10 @@ def run_job(run, job, recipe, folder, *flags):
     assert done.code == 0, done.err
     files = files_in(f"{folder}/{job}")
     manifest = json.loads(files.pop("manifest.json"))
-    files.pop("token-counts.json", None)
+    for name in ("token-counts.json", "recipe.yaml"):  # they describe the run
+        files.pop(name, None)
     for path in files:
-        if path.startswith(
-            ("evidence/", "recipe.yaml")
-        ):  # it names the input's files, which are in each test's own store
+        if path.startswith("evidence/"):  # it names the input's files, which are in each test's own store
             text = gzip.decompress(files[path]) if path.endswith(".gz") else files[path]
             files[path] = text.replace(str(recipe).rpartition("/")[0].encode(), b"")
     return files, manifest["shards"]
