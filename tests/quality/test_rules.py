@@ -242,7 +242,7 @@ def test_memory_is_that_of_a_stretch(kind, monkeypatch):
 
 
 def test_the_manual_gives_each_option_with_its_default():
-    page = (Path(__file__).parents[2] / "docs/reference/steps.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/quality-rules.md").read_text()
     shown = set(re.findall(r"`(\w+=[\w.,]+)`", page))
     for option in (each for kind in KINDS for each in options_of(kind).values()):
         default = ",".join(option.default) if option.is_list else str(option.default).lower()
