@@ -40,10 +40,12 @@ def test_the_example_learns_on_two_ranks_and_resumes_on_one_with_the_same_losses
 
 
 @pytest.mark.parametrize(("start_method", "format"), [("fork", "llmc"), ("fork", "parquet"), ("spawn", "mds")])
-def test_a_data_loaders_workers_give_the_steps_in_order(packed, start_method, format):
+def test_a_data_loaders_workers_give_the_steps_in_order(packed, cache, monkeypatch, start_method, format):
     from torch.utils.data import DataLoader
 
-    loader = tokenloom.Loader(packed, batch_size=2, rank=1, world_size=2, format=format, columns=ALL_COLUMNS)
+    monkeypatch.setattr("tempfile.tempdir", "/tmp")  # workers send tensors over a socket, whose path must be short
+    share = {"batch_size": 2, "rank": 1, "world_size": 2}
+    loader = tokenloom.Loader(packed, format=format, columns=ALL_COLUMNS, cache=cache, **share)
     wanted = flat(loader.iterate(3))
-    options = {"num_workers": 2, "multiprocessing_context": start_method}
+    options = {"num_workers": 2, "multiprocessing_context": start_method, "timeout": 120}
     assert flat(DataLoader(loader, batch_size=None, sampler=range(3, len(loader)), **options)) == wanted
