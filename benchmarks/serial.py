@@ -5,6 +5,7 @@ Usage: python -m benchmarks.serial CORPUS [CORES]
 
 import atexit
 import heapq
+import json
 import os
 import sys
 import tempfile
@@ -31,14 +32,14 @@ class Figures(NamedTuple):
     whole: float
     serial: float  # in which no task ran
     driver: float  # of CPU, as are the tasks'
-    stages: list[list[float]]  # each one's tasks
+    stages: dict[tuple[str, str], list[float]]  # each one's tasks, by its label and key
 
 
 def _timed(log, stage, work, job, task):
     start, cpu = time.monotonic(), time.process_time()  # the first is one clock for all processes
     result = work(job, task)
     with open(log, "a") as lines:
-        lines.write(f"{stage} {start} {time.monotonic()} {time.process_time() - cpu}\n")
+        lines.write(json.dumps([*stage, start, time.monotonic(), time.process_time() - cpu]) + "\n")
     return result
 
 
@@ -48,7 +49,7 @@ def traced(log: str) -> None:
     from tokenloom.cli import main
 
     def run(pool, stage, on_advance, run=Pool.run):
-        return run(pool, replace(stage, work=partial(_timed, log, stage.key, stage.work)), on_advance)
+        return run(pool, replace(stage, work=partial(_timed, log, (stage.label, stage.key), stage.work)), on_advance)
 
     Pool.run = run
     atexit.register(lambda: Path(f"{log}.driver").write_text(str(time.process_time())))
@@ -90,15 +91,15 @@ def cost_of_a_worker(workers: int = 8) -> float:
     return (times[-1] - times[0]) / os.sysconf("SC_CLK_TCK") / _STAGES / workers
 
 
-def _figures(arguments: list[str]) -> Figures:
+def figures_of(arguments: list[str]) -> Figures:
     with tempfile.TemporaryDirectory() as work:
         log, stages, spans = Path(work, "tasks"), defaultdict(list), []
         start = [sys.executable, "-P", "-c", _TRACED, str(Path(__file__).parents[1]), str(log)]
         seconds = measure([*start, *arguments, "--workers", "2", "--output", f"{work}/out", "--json"]).seconds
-        for stage, began, ended, cpu in map(str.split, log.read_text().splitlines()):
-            stages[stage].append(float(cpu))
-            spans.append((float(began), float(ended)))
-        return Figures(seconds, seconds - busy(spans), float(Path(f"{log}.driver").read_text()), [*stages.values()])
+        for label, key, began, ended, cpu in map(json.loads, log.read_text().splitlines()):
+            stages[label, key].append(cpu)
+            spans.append((began, ended))
+        return Figures(seconds, seconds - busy(spans), float(Path(f"{log}.driver").read_text()), stages)
 
 
 def _jobs(files: list[str], tenths: int, tokenizer: str) -> dict[str, list[str]]:
@@ -126,7 +127,8 @@ def print_table(root: Path, cores: int = 64, repeats: int = 1) -> None:
     print(f"Each worker adds {1000 * each:.1f} ms to each stage that it takes part in.\n")
     print(f"| Job | Size | Time | Serial | Driver's CPU | Tasks' CPU | Longest chain | On {cores} cores |\n{'|-' * 8}|")
     for name, tenths in product(by_size[1], by_size):
-        whole, serial, driver, stages = min(_figures(by_size[tenths][name]) for _ in range(repeats))
+        whole, serial, driver, by_key = min(figures_of(by_size[tenths][name]) for _ in range(repeats))
+        stages = by_key.values()
         shared = sum(makespan(own, cores) + each * max(0, min(len(own), cores) - 2) for own in stages)
         cells = whole, serial, driver, sum(map(sum, stages)), serial + sum(map(max, stages)), serial + shared
         print(f"| {name} | {tenths}× |", *(f"{seconds:.1f} s |" for seconds in cells), flush=True)
